@@ -1,0 +1,1 @@
+//! Collective algorithms of ccl-rs, as checked schedules.

@@ -1,0 +1,26 @@
+//! The vocabulary that the other ccl-rs crates share. Nothing here does I/O, starts a thread or keeps a global.
+#![forbid(unsafe_code)]
+
+mod algorithm;
+mod collective;
+mod data;
+mod error;
+pub mod plan;
+pub mod schedule;
+mod settings;
+mod signature;
+mod topology;
+
+pub use algorithm::Algorithm;
+pub use collective::Collective;
+pub use data::{DataType, Element, Op, Stage};
+pub use error::{Error, ErrorKind, Result};
+pub use settings::{LogLevel, Override, Settings};
+pub use signature::Signature;
+pub use topology::{Caches, Topology};
+
+/// A member of a communicator, counted from 0.
+pub type Rank = usize;
+
+/// The most ranks that one communicator can have.
+pub const MAX_RANKS: usize = 1024;

@@ -1,0 +1,1 @@
+//! Reduction and copy kernels of ccl-rs.

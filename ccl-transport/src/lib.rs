@@ -1,0 +1,1 @@
+//! Rendezvous and links of ccl-rs.
