@@ -1,1 +1,3 @@
 //! Reduction and copy kernels of ccl-rs.
+
+pub mod cpu;

@@ -1,0 +1,75 @@
+//! The loop that copies. A copy may store a byte twice, so its ragged ends are whole moves that overlap the rest.
+
+use super::register::Register;
+use super::targets::{LINE, Targets};
+
+/// An instance of [`long`], compiled for one instruction set.
+pub type Kernel = unsafe fn(source: *const u8, to: &Targets, bytes: usize);
+
+/// Copies up to this length are cheaper inline than behind a call.
+pub const SHORT: usize = LINE;
+
+/// Copies at most [`SHORT`] bytes, without streaming.
+///
+/// # Safety
+///
+/// As for [`super::Kernels::copy`].
+#[inline(always)]
+pub unsafe fn short(source: *const u8, to: Targets, bytes: usize) {
+    // SAFETY: in each arm, `bytes` is from one to two registers.
+    unsafe {
+        match bytes {
+            33.. => both_ends::<[u128; 2]>(source, to, bytes),
+            17.. => both_ends::<u128>(source, to, bytes),
+            8.. => both_ends::<u64>(source, to, bytes),
+            4.. => both_ends::<u32>(source, to, bytes),
+            2.. => both_ends::<u16>(source, to, bytes),
+            1 => one::<u8>(source, to.cached(), 0),
+            0 => {}
+        }
+    }
+}
+
+/// Copies more than [`SHORT`] bytes, with aligned stores to `to.main`. `L` is a cache line's worth of registers.
+///
+/// # Safety
+///
+/// As for [`super::Kernels::copy`], on a CPU that has `L`.
+#[inline(always)]
+pub unsafe fn long<L: Register>(source: *const u8, to: Targets, bytes: usize) {
+    const { assert!(size_of::<L>() == LINE) };
+    let mut done = to.bytes_before_line();
+    // SAFETY: every move ends within `bytes`, which exceeds a line, and those that may stream start a line.
+    unsafe {
+        if done > 0 {
+            one::<L>(source, to.cached(), 0);
+        }
+        while bytes - done >= 2 * LINE {
+            one::<[L; 2]>(source, to, done);
+            done += 2 * LINE;
+        }
+        if bytes - done >= LINE {
+            one::<L>(source, to, done);
+            done += LINE;
+        }
+        if done < bytes {
+            one::<L>(source, to.cached(), bytes - LINE);
+        }
+    }
+    to.fence();
+}
+
+#[inline(always)]
+unsafe fn both_ends<R: Register>(source: *const u8, to: Targets, bytes: usize) {
+    // SAFETY: the caller vouches for `bytes` bytes, which are at least one register.
+    unsafe {
+        one::<R>(source, to.cached(), 0);
+        one::<R>(source, to.cached(), bytes - size_of::<R>());
+    }
+}
+
+#[inline(always)]
+unsafe fn one<R: Register>(source: *const u8, to: Targets, offset: usize) {
+    // SAFETY: the caller vouches for a register's bytes at `offset`.
+    unsafe { to.store(offset, R::load(source.wrapping_add(offset))) }
+}

@@ -1,0 +1,88 @@
+//! Shields the kernels from the calling thread's floating-point mode.
+//!
+//! Frameworks turn on flush-to-zero, and a debugger's user may unmask exceptions. The compiler assumes the default
+//! mode, so between a change and its undoing all arithmetic stays behind a kernel's function pointer.
+
+/// Puts the caller's mode back when dropped, if it was not the default.
+pub struct Restore(Option<control::Word>);
+
+/// Rounds to nearest-even, keeps subnormals and masks exceptions, until the result is dropped.
+#[inline(always)]
+pub fn use_default() -> Restore {
+    let found = control::read();
+    if found & control::MODE_BITS == control::DEFAULT {
+        return Restore(None);
+    }
+    control::write(control::DEFAULT);
+    Restore(Some(found))
+}
+
+impl Drop for Restore {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(found) = self.0 {
+            control::write(found);
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod control {
+    use std::arch::asm;
+
+    pub type Word = u32;
+    pub const DEFAULT: Word = 0x1f80;
+    /// The low six bits of MXCSR only record past exceptions.
+    pub const MODE_BITS: Word = !0x3f;
+
+    #[inline(always)]
+    pub fn read() -> Word {
+        let mut word = 0;
+        // SAFETY: this writes only `word`.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut word, options(nostack, preserves_flags)) };
+        word
+    }
+
+    #[cold]
+    pub fn write(word: Word) {
+        // SAFETY: the word is the default, or one that this thread had.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod control {
+    use std::arch::asm;
+
+    pub type Word = u64;
+    pub const DEFAULT: Word = 0;
+    pub const MODE_BITS: Word = !0;
+
+    #[inline(always)]
+    pub fn read() -> Word {
+        let word;
+        // SAFETY: reading FPCR has no effect.
+        unsafe { asm!("mrs {}, fpcr", out(reg) word, options(nomem, nostack, preserves_flags)) };
+        word
+    }
+
+    #[cold]
+    pub fn write(word: Word) {
+        // SAFETY: the word is the default, or one that this thread had.
+        unsafe { asm!("msr fpcr, {}", in(reg) word, options(nostack, preserves_flags)) };
+    }
+}
+
+/// Elsewhere the caller's mode is taken to be the default.
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod control {
+    pub type Word = u8;
+    pub const DEFAULT: Word = 0;
+    pub const MODE_BITS: Word = !0;
+
+    pub fn read() -> Word {
+        DEFAULT
+    }
+
+    pub fn write(_word: Word) {}
+}

@@ -1,0 +1,83 @@
+//! Folds and copies on the CPU, with the same bits on every instruction set.
+//!
+//! There is one loop that folds (`fold`) and one that copies (`copy`). They are generic over a `register`, the
+//! `operation` on its lanes, and the `format` of numbers in memory. Each file in `isa` supplies those for one
+//! instruction set, and `table` picks an instance for each data type, operation and stage.
+
+mod copy;
+mod float_mode;
+mod fold;
+mod format;
+mod integer_average;
+mod isa;
+mod operation;
+mod register;
+mod table;
+mod targets;
+
+use std::fmt;
+
+use ccl_core::{DataType, Op, Stage};
+
+pub use fold::Fold;
+pub use targets::Targets;
+
+/// The kernels of an instruction set that this CPU has. Displays as the set's name.
+#[derive(Clone, Copy)]
+pub struct Kernels(&'static isa::InstructionSet);
+
+impl Kernels {
+    /// The fastest kernels that this CPU can run.
+    pub fn best() -> Self {
+        Self(isa::detected().next().unwrap_or(&isa::PORTABLE))
+    }
+
+    /// All the kernels that this CPU can run, best first.
+    pub fn available() -> Vec<Self> {
+        isa::detected().map(Self).collect()
+    }
+
+    /// Looks up the kernel for one stage of a reduction.
+    #[inline]
+    pub fn fold(self, data_type: DataType, op: Op, stage: Stage) -> Fold {
+        self.0.folds.get(data_type, op, stage)
+    }
+
+    /// Copies `bytes` bytes to the targets, in one pass over the source.
+    ///
+    /// # Safety
+    ///
+    /// Unless `bytes` is 0, `source` must be readable and the targets writable for `bytes` bytes, and none of
+    /// them may overlap.
+    #[inline]
+    pub unsafe fn copy(self, source: *const u8, to: Targets, bytes: usize) {
+        // SAFETY: the caller vouches for the ranges, and `self` exists only if the CPU has its instructions.
+        unsafe {
+            if bytes <= copy::SHORT {
+                copy::short(source, to, bytes)
+            } else {
+                (self.0.copy)(source, &to, bytes)
+            }
+        }
+    }
+}
+
+impl PartialEq for Kernels {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for Kernels {}
+
+impl fmt::Display for Kernels {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.0.name)
+    }
+}
+
+impl fmt::Debug for Kernels {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Kernels").field(&self.0.name).finish()
+    }
+}
