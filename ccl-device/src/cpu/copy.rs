@@ -1,4 +1,6 @@
-//! The loop that copies. A copy may store a byte twice, so its ragged ends are whole moves that overlap the rest.
+//! The copies that `memcpy` doesn't suit: short ones, mirrored ones and streamed ones.
+//!
+//! A copy may store a byte twice, so its ragged ends are whole moves that overlap the rest.
 
 use super::register::Register;
 use super::targets::{LINE, Targets};
@@ -30,7 +32,8 @@ pub unsafe fn short(source: *const u8, to: Targets, bytes: usize) {
     }
 }
 
-/// Copies more than [`SHORT`] bytes, with aligned stores to `to.main`. `L` is a cache line's worth of registers.
+/// Copies more than [`SHORT`] bytes, with aligned stores to `to.main`. `L` is a cache line's worth of
+/// registers.
 ///
 /// # Safety
 ///

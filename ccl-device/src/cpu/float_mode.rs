@@ -1,7 +1,7 @@
 //! Shields the kernels from the calling thread's floating-point mode.
 //!
-//! Frameworks turn on flush-to-zero, and a debugger's user may unmask exceptions. The compiler assumes the default
-//! mode, so between a change and its undoing all arithmetic stays behind a kernel's function pointer.
+//! Frameworks turn on flush-to-zero, and a debugger's user may unmask exceptions. The compiler assumes the
+//! default mode, so between a change and its undoing all arithmetic stays behind a kernel's function pointer.
 
 /// Puts the caller's mode back when dropped, if it was not the default.
 pub struct Restore(Option<control::Word>);
@@ -29,6 +29,7 @@ impl Drop for Restore {
 #[cfg(target_arch = "x86_64")]
 mod control {
     use std::arch::asm;
+    use std::mem::MaybeUninit;
 
     pub type Word = u32;
     pub const DEFAULT: Word = 0x1f80;
@@ -37,10 +38,12 @@ mod control {
 
     #[inline(always)]
     pub fn read() -> Word {
-        let mut word = 0;
-        // SAFETY: this writes only `word`.
-        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut word, options(nostack, preserves_flags)) };
-        word
+        let mut word = MaybeUninit::uninit();
+        // SAFETY: this writes all of `word`, and nothing else.
+        unsafe {
+            asm!("stmxcsr [{}]", in(reg) word.as_mut_ptr(), options(nostack, preserves_flags));
+            word.assume_init()
+        }
     }
 
     #[cold]

@@ -25,19 +25,20 @@ pub struct Fold {
 impl Fold {
     /// Folds `count` elements of the sources from left to right, and stores the result in the targets.
     ///
-    /// An average that this stage finishes is divided by `ranks`. The thread's floating-point mode neither affects
-    /// the result nor changes. Pointers need no alignment.
+    /// An average that this stage finishes is divided by `ranks`. The thread's floating-point mode neither
+    /// affects the result nor changes. Pointers need no alignment.
     ///
     /// # Safety
     ///
-    /// There must be at least one source and one rank. Unless `count` is 0, each source must be readable and each
-    /// target writable for `count` elements or accumulators, as the stage says. A target may be the very same
-    /// range as a source, but must not otherwise overlap a source or the other target.
+    /// There must be at least one source and one rank. Unless `count` is 0, each source must be readable and
+    /// each target writable for `count` elements or accumulators, as the stage says. A target may be the very
+    /// same range as a source, but must not otherwise overlap a source or the other target.
     #[inline]
     pub unsafe fn run(self, sources: &[*const u8], to: Targets, count: usize, ranks: usize) {
         debug_assert!(!sources.is_empty() && ranks > 0);
         let _mode = self.is_float.then(float_mode::use_default);
-        // SAFETY: the caller vouches for the ranges, and a `Fold` exists only if the CPU has its instructions.
+        // SAFETY: the caller vouches for the ranges, and a `Fold` exists only if the CPU has its
+        // instructions.
         unsafe {
             if to.stream || count >= WORTH_ALIGNING {
                 self.run_aligned(sources, to, count, ranks);
@@ -65,14 +66,15 @@ impl Fold {
 
 /// Folds a range of numbers of format `S` into numbers of format `T`, by operation `O` in registers `R`.
 ///
-/// Whole blocks come first. The rest goes in pieces whose lengths are powers of two, through the same registers
-/// and arithmetic. Unlike a masked access, a piece takes part in store forwarding, and stays out of the next cache
-/// line, which another core may be writing. Each block or piece is read before it is written, so folding in place
-/// is safe.
+/// Whole blocks come first. The rest goes in pieces whose lengths are powers of two, through the same
+/// registers and arithmetic. Unlike a masked access, a piece takes part in store forwarding, and stays out of
+/// the next cache line, which another core may be writing. Each block or piece is read before it is written,
+/// so folding in place is safe.
 ///
 /// # Safety
 ///
-/// As for [`Fold::run`], on a CPU that has `R`. When streaming, the range must start a cache line of `to.main`.
+/// As for [`Fold::run`], on a CPU that has `R`. When streaming, the range must start a cache line of
+/// `to.main`.
 #[inline(always)]
 pub unsafe fn fold<R: Register, S: Format<R>, O: Operation<R>, T: Format<R>>(
     sources: &[*const u8],
@@ -86,14 +88,18 @@ pub unsafe fn fold<R: Register, S: Format<R>, O: Operation<R>, T: Format<R>>(
     let mut cursor = Cursor { read: range.start * size_of::<S>(), written: range.start * size_of::<T>() };
     let mut left = range.len();
 
-    // SAFETY: each step covers no more than the `left` numbers at the cursor, and a piece is at most half a block.
+    // SAFETY: each step covers no more than the `left` numbers at the cursor, and a piece is at most half a
+    // block.
     unsafe {
-        if let [second] = *others {
-            while left >= 2 * S::LANES {
-                cursor.step::<R, S, O, T>(first, &[second], to, &operation, None);
-                cursor.step::<R, S, O, T>(first, &[second], to, &operation, None);
-                left -= 2 * S::LANES;
+        // The hottest case gets loops with no test inside. Streaming is bound by memory, and needs none.
+        match *others {
+            [second] if !to.stream && to.mirror.is_null() => {
+                left = cursor.pairs::<R, S, O, T>([first, second], to.main_only(), &operation, left);
             }
+            [second] if !to.stream => {
+                left = cursor.pairs::<R, S, O, T>([first, second], to.cached(), &operation, left);
+            }
+            _ => {}
         }
         while left >= S::LANES {
             cursor.step::<R, S, O, T>(first, others, to, &operation, None);
@@ -114,6 +120,26 @@ struct Cursor {
 }
 
 impl Cursor {
+    /// Folds two sources, two blocks at a time. Returns how many of the `left` numbers remain.
+    #[inline(always)]
+    unsafe fn pairs<R: Register, S: Format<R>, O: Operation<R>, T: Format<R>>(
+        &mut self,
+        [first, second]: [*const u8; 2],
+        to: Targets,
+        operation: &O,
+        mut left: usize,
+    ) -> usize {
+        while left >= 2 * S::LANES {
+            // SAFETY: the caller vouches for the CPU, and for `left` numbers at the cursor.
+            unsafe {
+                self.step::<R, S, O, T>(first, &[second], to, operation, None);
+                self.step::<R, S, O, T>(first, &[second], to, operation, None);
+            }
+            left -= 2 * S::LANES;
+        }
+        left
+    }
+
     /// Folds the next block, or only a `piece` of so many numbers, and moves past it.
     #[inline(always)]
     unsafe fn step<R: Register, S: Format<R>, O: Operation<R>, T: Format<R>>(

@@ -34,8 +34,8 @@ impl<T, R: Register> Format<R> for Plain<T> {
     }
 }
 
-/// Floats of type `T` that are their own accumulators. Even partial results get the canonical NaN, so that all
-/// stages share one kernel.
+/// Floats of type `T` that are their own accumulators. Even partial results get the canonical NaN, so that
+/// all stages share one kernel.
 pub struct Float<T>(T);
 
 impl<T, R: FloatLanes<T>> Format<R> for Float<T> {
@@ -52,3 +52,8 @@ impl<T, R: FloatLanes<T>> Format<R> for Float<T> {
         unsafe { [low.canonical(), high.canonical()] }
     }
 }
+
+/// A 16-bit format whose even numbers widen into one register and odd ones into the other, which needs no
+/// shuffle. The accumulators are out of order, so it serves only as both the source and the result of a fold.
+#[cfg(target_arch = "x86_64")]
+pub struct Interleaved<T>(T);

@@ -1,8 +1,8 @@
 //! Folds and copies on the CPU, with the same bits on every instruction set.
 //!
-//! There is one loop that folds (`fold`) and one that copies (`copy`). They are generic over a `register`, the
-//! `operation` on its lanes, and the `format` of numbers in memory. Each file in `isa` supplies those for one
-//! instruction set, and `table` picks an instance for each data type, operation and stage.
+//! There is one loop that folds (`fold`) and one that copies (`copy`). They are generic over a `register`,
+//! the `operation` on its lanes, and the `format` of numbers in memory. Each file in `isa` supplies those for
+//! one instruction set, and `table` picks an instance for each data type, operation and stage.
 
 mod copy;
 mod float_mode;
@@ -54,9 +54,13 @@ impl Kernels {
         // SAFETY: the caller vouches for the ranges, and `self` exists only if the CPU has its instructions.
         unsafe {
             if bytes <= copy::SHORT {
-                copy::short(source, to, bytes)
+                copy::short(source, to, bytes);
+            } else if to.mirror.is_null() && !to.stream {
+                // The C library knows when the CPU's string move is better than a loop. That move takes over
+                // whole lines without fetching them, which pays most when another core read them last.
+                source.copy_to_nonoverlapping(to.main, bytes);
             } else {
-                (self.0.copy)(source, &to, bytes)
+                (self.0.copy)(source, &to, bytes);
             }
         }
     }

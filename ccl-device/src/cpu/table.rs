@@ -1,6 +1,7 @@
 //! Which instance of the folding loop serves each data type, operation and stage.
 //!
-//! Tables are built at compile time. Cases with the same arithmetic share an instance, which keeps builds short.
+//! Tables are built at compile time. Cases with the same arithmetic share an instance, which keeps builds
+//! short.
 
 use ccl_core::{DataType, Op, Stage};
 use half::{bf16, f16};
@@ -55,6 +56,19 @@ impl Table {
         self
     }
 
+    /// Replaces a narrow float's kernels for [`Stage::Whole`] with ones that read and write format `E`.
+    #[cfg(target_arch = "x86_64")]
+    pub const fn with_whole<I: Compiled, R: FloatLanes<f32>, E: Format<R>>(
+        self,
+        data_type: DataType,
+    ) -> Self {
+        self.with(data_type, Op::Sum, Stage::Whole, I::fold::<R, E, Sum<f32>, E>)
+            .with(data_type, Op::Prod, Stage::Whole, I::fold::<R, E, Prod<f32>, E>)
+            .with(data_type, Op::Min, Stage::Whole, I::fold::<R, E, Min<f32>, E>)
+            .with(data_type, Op::Max, Stage::Whole, I::fold::<R, E, Max<f32>, E>)
+            .with(data_type, Op::Avg, Stage::Whole, I::fold::<R, E, Avg<f32>, E>)
+    }
+
     /// Replaces one kernel.
     #[cfg(target_arch = "x86_64")]
     pub const fn with(mut self, data_type: DataType, op: Op, stage: Stage, kernel: Kernel) -> Self {
@@ -103,7 +117,8 @@ where
     ]
 }
 
-/// The stages of one operation, for elements `E` and accumulators `A`. Where those are one format, stages merge.
+/// The stages of one operation, for elements `E` and accumulators `A`. Where those are one format, stages
+/// merge.
 const fn stages<I, R, E, A, Partial, Final>() -> [Kernel; STAGES]
 where
     I: Compiled,

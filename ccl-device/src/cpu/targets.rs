@@ -12,7 +12,8 @@ pub struct Targets {
     pub main: *mut u8,
     /// The second place, or null for none. It is always written with ordinary stores.
     pub mirror: *mut u8,
-    /// Asks that stores to `main` bypass the cache. They are ordered like ordinary ones once the kernel returns.
+    /// Asks that stores to `main` bypass the cache. They are ordered like ordinary ones once the kernel
+    /// returns.
     pub stream: bool,
 }
 
@@ -21,6 +22,12 @@ impl Targets {
     #[inline(always)]
     pub(super) fn cached(self) -> Self {
         Self { stream: false, ..self }
+    }
+
+    /// Only `main`, without streaming.
+    #[inline(always)]
+    pub(super) fn main_only(self) -> Self {
+        Self { main: self.main, mirror: std::ptr::null_mut(), stream: false }
     }
 
     /// The bytes from `main` to the first start of a cache line.
@@ -33,8 +40,8 @@ impl Targets {
     ///
     /// # Safety
     ///
-    /// The places must be writable there and the CPU must have `R`. When streaming, the address in `main` must be
-    /// aligned to the registers, and [`Self::fence`] must follow.
+    /// The places must be writable there and the CPU must have `R`. When streaming, the address in `main`
+    /// must be aligned to the registers, and [`Self::fence`] must follow.
     #[inline(always)]
     pub(super) unsafe fn store<R: Register>(self, offset: usize, value: R) {
         // SAFETY: the caller's promise.

@@ -1,4 +1,5 @@
-//! The rules of a fold, one element at a time. It shares no code, and no conversion routine, with the kernels.
+//! The rules of a fold, one element at a time. It shares no code, and no conversion routine, with the
+//! kernels.
 
 use std::sync::LazyLock;
 

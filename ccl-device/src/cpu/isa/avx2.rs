@@ -3,10 +3,11 @@
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
+use ccl_core::DataType;
 use half::{bf16, f16};
 
 use super::{Compiled, InstructionSet};
-use crate::cpu::format::Format;
+use crate::cpu::format::{Format, Interleaved};
 use crate::cpu::register::{NAN_F32, NAN_F64, Register, float_lanes, lanes};
 use crate::cpu::table::Table;
 
@@ -15,7 +16,7 @@ compiled!(Avx2, "avx2,f16c");
 pub static AVX2: InstructionSet = InstructionSet {
     name: "avx2",
     is_present,
-    folds: Table::new::<Avx2, __m256i>(),
+    folds: Table::new::<Avx2, __m256i>().with_whole::<Avx2, __m256i, Interleaved<bf16>>(DataType::Bf16),
     copy: Avx2::copy::<[__m256i; 2]>,
 };
 
@@ -96,7 +97,8 @@ helpers! { "avx2";
         _mm256_add_epi64(_mm256_mul_epu32(a, b), _mm256_slli_epi64::<32>(cross))
     }
 
-    /// AVX2 compares only signed lanes. `FLIP` is the sign bit for unsigned ones, which gives them the same order.
+    /// AVX2 compares only signed lanes. `FLIP` is the sign bit for unsigned ones, which gives them the same
+    /// order.
     fn greater_64<const FLIP: i64>(a: __m256i, b: __m256i) -> __m256i {
         let flip = _mm256_set1_epi64x(FLIP);
         _mm256_cmpgt_epi64(_mm256_xor_si256(a, flip), _mm256_xor_si256(b, flip))
@@ -110,8 +112,8 @@ helpers! { "avx2";
         _mm256_blendv_epi8(b, a, greater_64::<FLIP>(a, b))
     }
 
-    // An x86 minimum or maximum returns its second operand for two zeros or any NaN, so these ask both ways round.
-    // The union of the answers' bits is -0 or a NaN. Their intersection is +0, but may lose a NaN.
+    // An x86 minimum or maximum returns its second operand for two zeros or any NaN, so these ask both ways
+    // round. The union of the answers' bits is -0 or a NaN. Their intersection is +0, but may lose a NaN.
 
     fn min_f32(a: __m256, b: __m256) -> __m256 {
         _mm256_or_ps(_mm256_min_ps(a, b), _mm256_min_ps(b, a))
@@ -122,11 +124,13 @@ helpers! { "avx2";
     }
 
     fn max_f32(a: __m256, b: __m256) -> __m256 {
-        _mm256_or_ps(_mm256_and_ps(_mm256_max_ps(a, b), _mm256_max_ps(b, a)), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b))
+        let nans = _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b);
+        _mm256_or_ps(_mm256_and_ps(_mm256_max_ps(a, b), _mm256_max_ps(b, a)), nans)
     }
 
     fn max_f64(a: __m256d, b: __m256d) -> __m256d {
-        _mm256_or_pd(_mm256_and_pd(_mm256_max_pd(a, b), _mm256_max_pd(b, a)), _mm256_cmp_pd::<_CMP_UNORD_Q>(a, b))
+        let nans = _mm256_cmp_pd::<_CMP_UNORD_Q>(a, b);
+        _mm256_or_pd(_mm256_and_pd(_mm256_max_pd(a, b), _mm256_max_pd(b, a)), nans)
     }
 
     fn canonical_f32(a: __m256) -> __m256 {
@@ -135,14 +139,6 @@ helpers! { "avx2";
 
     fn canonical_f64(a: __m256d) -> __m256d {
         _mm256_blendv_pd(a, _mm256_set1_pd(NAN_F64), _mm256_cmp_pd::<_CMP_UNORD_Q>(a, a))
-    }
-
-    /// Leaves a `bf16` in the low half of each lane. Adding just under half a step, plus one if the kept part is
-    /// odd, carries exactly when nearest-even rounds up.
-    fn round_to_bf16(a: __m256i) -> __m256i {
-        let bits = cast(canonical_f32(cast(a)));
-        let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
-        _mm256_srli_epi32::<16>(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd))
     }
 }
 
@@ -164,7 +160,35 @@ impl Format<__m256i> for f16 {
     }
 }
 
-/// Unpacking and packing work within each half of a register. Swapping the middle quarters keeps lanes in order.
+impl Format<__m256i> for Interleaved<bf16> {
+    type Block = __m256i;
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn widen(block: __m256i) -> [__m256i; 2] {
+        [_mm256_slli_epi32::<16>(block), _mm256_and_si256(block, _mm256_set1_epi32(!0xffff))]
+    }
+
+    /// Rounds up where the dropped part exceeds half a step. An odd kept part nudges a tie over that line.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn narrow([mut even, mut odd]: [__m256i; 2]) -> __m256i {
+        const ODD_WORDS: i32 = 0b1010_1010;
+        const HALF_STEP: i16 = 1 << 15;
+
+        if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(cast(even), cast(odd))) != 0 {
+            super::rarely();
+            [even, odd] = [cast(canonical_f32(cast(even))), cast(canonical_f32(cast(odd)))];
+        }
+        let kept = _mm256_blend_epi16::<ODD_WORDS>(_mm256_srli_epi32::<16>(even), odd);
+        let dropped = _mm256_blend_epi16::<ODD_WORDS>(even, _mm256_slli_epi32::<16>(odd));
+        let nudged = _mm256_or_si256(dropped, _mm256_and_si256(kept, _mm256_set1_epi16(1)));
+        let excess = _mm256_sub_epi16(nudged, _mm256_set1_epi16(HALF_STEP));
+        _mm256_sub_epi16(kept, _mm256_cmpgt_epi16(excess, _mm256_setzero_si256()))
+    }
+}
+
+/// Shuffles work within each half of a register. Swapping the middle quarters keeps lanes in order.
 const SWAP_MIDDLE: i32 = 0b11_01_10_00;
 
 impl Format<__m256i> for bf16 {
@@ -177,9 +201,14 @@ impl Format<__m256i> for bf16 {
         [_mm256_unpacklo_epi16(zero, block), _mm256_unpackhi_epi16(zero, block)]
     }
 
-    #[inline]
-    #[target_feature(enable = "avx2")]
+    #[inline(always)]
     unsafe fn narrow([low, high]: [__m256i; 2]) -> __m256i {
-        _mm256_permute4x64_epi64::<SWAP_MIDDLE>(_mm256_packus_epi32(round_to_bf16(low), round_to_bf16(high)))
+        // SAFETY: the caller's CPU has AVX2.
+        unsafe {
+            let even = _mm256_shuffle_ps::<0b10_00_10_00>(cast(low), cast(high));
+            let odd = _mm256_shuffle_ps::<0b11_01_11_01>(cast(low), cast(high));
+            let accumulators: [__m256i; 2] = [cast(even), cast(odd)];
+            _mm256_permute4x64_epi64::<SWAP_MIDDLE>(Interleaved::<bf16>::narrow(accumulators))
+        }
     }
 }

@@ -3,16 +3,18 @@
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
+use ccl_core::DataType;
 use half::{bf16, f16};
 
 use super::{Compiled, InstructionSet, avx2};
-use crate::cpu::format::Format;
+use crate::cpu::format::{Format, Interleaved};
 use crate::cpu::register::{NAN_F32, NAN_F64, Register, float_lanes, lanes};
 use crate::cpu::table::Table;
 
 compiled!(Avx512, "avx512f,avx512bw,avx512dq,avx512vl");
 
-pub const FOLDS: Table = Table::new::<Avx512, __m512i>();
+pub const FOLDS: Table =
+    Table::new::<Avx512, __m512i>().with_whole::<Avx512, __m512i, Interleaved<bf16>>(DataType::Bf16);
 
 pub static AVX512: InstructionSet =
     InstructionSet { name: "avx512", is_present, folds: FOLDS, copy: Avx512::copy::<__m512i> };
@@ -105,7 +107,8 @@ helpers! { "avx512bw,avx512dq";
         _mm512_mask_mov_pd(a, _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(a, a), _mm512_set1_pd(NAN_F64))
     }
 
-    /// Leaves a `bf16` in the high half of each lane.
+    /// Leaves a `bf16` in the high half of each lane. Adding half a step carries at a tie; a hair less
+    /// doesn't.
     fn round_to_bf16(a: __m512i) -> __m512i {
         let bits = cast(canonical_f32(cast(a)));
         let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x1_0000));
@@ -132,14 +135,31 @@ impl Format<__m512i> for f16 {
     }
 }
 
+const ODD_WORDS: __mmask32 = 0xaaaa_aaaa;
+
+impl Format<__m512i> for Interleaved<bf16> {
+    type Block = __m512i;
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn widen(block: __m512i) -> [__m512i; 2] {
+        [_mm512_slli_epi32::<16>(block), _mm512_and_si512(block, _mm512_set1_epi32(!0xffff))]
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512bw,avx512dq")]
+    unsafe fn narrow([even, odd]: [__m512i; 2]) -> __m512i {
+        _mm512_mask_blend_epi16(ODD_WORDS, _mm512_srli_epi32::<16>(round_to_bf16(even)), round_to_bf16(odd))
+    }
+}
+
 impl Format<__m512i> for bf16 {
     type Block = __m512i;
 
     #[inline]
     #[target_feature(enable = "avx512bw")]
     unsafe fn widen(block: __m512i) -> [__m512i; 2] {
-        const HIGH_HALVES: __mmask32 = 0xaaaa_aaaa;
-        let spread = |indices| _mm512_maskz_permutexvar_epi16(HIGH_HALVES, cast(indices), block);
+        let spread = |indices| _mm512_maskz_permutexvar_epi16(ODD_WORDS, cast(indices), block);
         [spread(const { word_indices(0, 1, 2) }), spread(const { word_indices(16, 1, 2) })]
     }
 

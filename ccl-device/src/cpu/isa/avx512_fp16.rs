@@ -1,7 +1,8 @@
 //! AVX-512 with arithmetic in `f16`.
 //!
-//! That arithmetic rounds at every step, so it serves only a whole sum or product of two sources. There it gives
-//! the bits of the way through `f32`, whose 24 digits are the 2 × 11 + 2 that make rounding twice harmless.
+//! That arithmetic rounds at every step, so it serves only a whole sum or product of two sources. There it
+//! gives the bits of the way through `f32`, whose 24 digits are the 2 × 11 + 2 that make rounding twice
+//! harmless.
 
 use std::arch::x86_64::*;
 use std::ops::Range;

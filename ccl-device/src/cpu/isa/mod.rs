@@ -66,6 +66,12 @@ mod portable;
 
 pub use portable::{PORTABLE, Portable};
 
+/// Marks a branch as rare, so that it stays a branch and lies outside the loop.
+#[cfg(target_arch = "x86_64")]
+#[cold]
+#[inline]
+fn rarely() {}
+
 /// The generic loops, inlined into functions that may use one set of CPU features.
 pub trait Compiled {
     /// See [`super::fold::fold`].

@@ -26,7 +26,7 @@ impl Register for uint8x16_t {
         // SAFETY: the caller vouches for the CPU and for the 16 bytes, which are all that this writes.
         unsafe {
             let high = vget_high_u8(self);
-            asm!("stnp {:d}, {:d}, [{}]", in(vreg) self, in(vreg) high, in(reg) to, options(nostack, preserves_flags));
+            asm!("stnp {:d}, {:d}, [{}]", in(vreg) self, in(vreg) high, in(reg) to, options(nostack));
         }
     }
 
@@ -92,7 +92,8 @@ helpers! { "neon";
         vbslq_u64(vceqq_f64(a, a), cast(a), vdupq_n_u64(NAN_F64.to_bits()))
     }
 
-    /// Adding just under half a step, plus one if the kept part is odd, carries exactly when nearest-even rounds up.
+    /// Adding just under half a step, plus one if the kept part is odd, carries exactly when nearest-even
+    /// rounds up.
     fn round_to_bf16(a: uint8x16_t) -> uint16x4_t {
         let bits = canonical_f32(cast(a));
         let odd = vandq_u32(vshrq_n_u32::<16>(bits), vdupq_n_u32(1));
@@ -100,21 +101,39 @@ helpers! { "neon";
     }
 }
 
+/// Every AArch64 CPU has these conversions, but Rust's half-precision vectors ask for the optional `fp16`
+/// feature.
 impl Format<uint8x16_t> for f16 {
     type Block = uint8x16_t;
 
-    #[inline]
-    #[target_feature(enable = "neon")]
+    #[inline(always)]
     unsafe fn widen(block: uint8x16_t) -> [uint8x16_t; 2] {
-        let widen = |half| cast(vcvt_f32_f16(vreinterpret_f16_u8(half)));
-        [widen(vget_low_u8(block)), widen(vget_high_u8(block))]
+        let (low, high);
+        // SAFETY: these touch only the named registers.
+        unsafe {
+            asm!(
+                "fcvtl {0:v}.4s, {2:v}.4h",
+                "fcvtl2 {1:v}.4s, {2:v}.8h",
+                out(vreg) low, lateout(vreg) high, in(vreg) block,
+                options(pure, nomem, nostack),
+            );
+        }
+        [low, high]
     }
 
-    #[inline]
-    #[target_feature(enable = "neon")]
+    #[inline(always)]
     unsafe fn narrow([low, high]: [uint8x16_t; 2]) -> uint8x16_t {
-        let round = |lanes| vreinterpret_u8_f16(vcvt_f16_f32(cast(canonical_f32(cast(lanes)))));
-        vcombine_u8(round(low), round(high))
+        let block;
+        // SAFETY: the caller's CPU has NEON, and these touch only the named registers.
+        unsafe {
+            asm!(
+                "fcvtn {0:v}.4h, {1:v}.4s",
+                "fcvtn2 {0:v}.8h, {2:v}.4s",
+                out(vreg) block, in(vreg) canonical_f32(cast(low)), in(vreg) canonical_f32(cast(high)),
+                options(pure, nomem, nostack),
+            );
+        }
+        block
     }
 }
 

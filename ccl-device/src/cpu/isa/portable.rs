@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use half::{bf16, f16};
 
 use super::{Compiled, InstructionSet};
-use crate::cpu::format::Format;
+use crate::cpu::format::{Float, Format};
 use crate::cpu::register::{FloatLanes, Lanes, NAN_F32, NAN_F64, Register};
 use crate::cpu::table::Table;
 
@@ -14,7 +14,7 @@ pub static PORTABLE: InstructionSet = InstructionSet {
     name: "portable",
     is_present: || true,
     folds: Table::new::<Portable, Group>(),
-    copy: Portable::copy::<[[Group; 2]; 2]>,
+    copy: Portable::copy::<[[u128; 2]; 2]>,
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,13 +23,17 @@ pub struct Group([u32; 4]);
 
 impl Register for Group {}
 
+const fn lanes<T>() -> usize {
+    size_of::<Group>() / size_of::<T>()
+}
+
 /// Defines methods that apply a function to each pair of lanes.
 macro_rules! lane_by_lane {
     ($lane:ty; $($method:ident: $function:expr),*) => {$(
         #[inline]
         unsafe fn $method(self, other: Self) -> Self {
             let function: fn($lane, $lane) -> $lane = $function;
-            let [mut left, right]: [[$lane; size_of::<Group>() / size_of::<$lane>()]; 2] = [cast(self), cast(other)];
+            let [mut left, right]: [[$lane; lanes::<$lane>()]; 2] = [cast(self), cast(other)];
             for lane in 0..left.len() {
                 left[lane] = function(left[lane], right[lane]);
             }
@@ -41,7 +45,8 @@ macro_rules! lane_by_lane {
 macro_rules! integers {
     ($($lane:ty),*) => {$(
         impl Lanes<$lane> for Group {
-            lane_by_lane!($lane; add: <$lane>::wrapping_add, mul: <$lane>::wrapping_mul, min: Ord::min, max: Ord::max);
+            lane_by_lane!($lane; add: <$lane>::wrapping_add, mul: <$lane>::wrapping_mul);
+            lane_by_lane!($lane; min: Ord::min, max: Ord::max);
         }
     )*};
 }
@@ -50,13 +55,20 @@ integers!(i8, u8, i16, u16, i32, u32, i64, u64);
 macro_rules! floats {
     ($($lane:ty: $nan:expr),*) => {$(
         impl Lanes<$lane> for Group {
-            // The two selections differ only for zeros of unlike sign and for NaNs. Setting the bits of both gives
-            // -0 or a NaN.
-            lane_by_lane!($lane; add: |a, b| a + b, mul: |a, b| a * b, min: |a, b| {
-                <$lane>::from_bits((if a < b { a } else { b }).to_bits() | (if b < a { b } else { a }).to_bits())
-            }, max: |a, b| {
-                -<$lane>::from_bits((if a > b { -a } else { -b }).to_bits() | (if b > a { -b } else { -a }).to_bits())
-            });
+            // Choosing both ways round gives two answers only for zeros of unlike sign and for NaNs. The
+            // union of their bits is then -0 or a NaN. The maximum is the same, with the signs turned.
+            lane_by_lane! { $lane;
+                add: |a, b| a + b,
+                mul: |a, b| a * b,
+                min: |a, b| {
+                    let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
+                    <$lane>::from_bits(one.to_bits() | other.to_bits())
+                },
+                max: |a, b| {
+                    let (one, other) = (if a > b { a } else { b }, if b > a { b } else { a });
+                    -<$lane>::from_bits((-one).to_bits() | (-other).to_bits())
+                }
+            }
         }
 
         impl FloatLanes<$lane> for Group {
@@ -64,36 +76,62 @@ macro_rules! floats {
 
             #[inline]
             unsafe fn splat(value: $lane) -> Self {
-                cast([value; size_of::<Group>() / size_of::<$lane>()])
+                cast([value; lanes::<$lane>()])
             }
 
             #[inline]
             unsafe fn canonical(self) -> Self {
                 // Chosen as bits, because a compiler may take one NaN to be as good as another.
-                let lanes: [$lane; size_of::<Group>() / size_of::<$lane>()] = cast(self);
-                cast(lanes.map(|lane| if lane.is_nan() { $nan.to_bits() } else { lane.to_bits() }))
+                let numbers: [$lane; lanes::<$lane>()] = cast(self);
+                cast(numbers.map(|lane| if lane.is_nan() { $nan.to_bits() } else { lane.to_bits() }))
             }
         }
     )*};
 }
 floats!(f32: NAN_F32, f64: NAN_F64);
 
+/// Implements a 16-bit format from its conversions of one number. The only NaN to be rounded is the canonical
+/// one.
 macro_rules! narrow_floats {
-    ($($narrow:ty),*) => {$(
+    ($($narrow:ty: $widen:expr, $round:expr;)*) => {$(
         impl Format<Group> for $narrow {
             type Block = Group;
 
-            #[inline]
+            #[inline(always)]
             unsafe fn widen(block: Group) -> [Group; 2] {
-                cast(cast::<_, [Self; 8]>(block).map(Self::to_f32_const))
+                let (numbers, mut lanes): ([$narrow; 8], _) = (cast(block), [0f32; 8]);
+                for lane in 0..lanes.len() {
+                    lanes[lane] = $widen(numbers[lane]);
+                }
+                cast(lanes)
             }
 
-            #[inline]
+            #[inline(always)]
             unsafe fn narrow(accumulators: [Group; 2]) -> Group {
-                let round = |lane: f32| Self::from_f32_const(if lane.is_nan() { NAN_F32 } else { lane });
-                cast(cast::<_, [f32; 8]>(accumulators).map(round))
+                // SAFETY: every CPU has these registers.
+                let lanes: [f32; 8] = cast(unsafe { Float::<f32>::narrow(accumulators) });
+                let mut numbers = [Self::ZERO; 8];
+                for lane in 0..lanes.len() {
+                    numbers[lane] = $round(lanes[lane]);
+                }
+                cast(numbers)
             }
         }
     )*};
 }
-narrow_floats!(f16, bf16);
+narrow_floats! {
+    f16: f16::to_f32_const, f16::from_f32_const;
+    bf16: widen_bf16, round_to_bf16;
+}
+
+#[inline]
+fn widen_bf16(number: bf16) -> f32 {
+    f32::from_bits(u32::from(number.to_bits()) << 16)
+}
+
+/// Unlike the conversion in `half`, this has no branch to keep the compiler from using vectors.
+#[inline]
+fn round_to_bf16(number: f32) -> bf16 {
+    let bits = number.to_bits();
+    bf16::from_bits((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16)
+}
