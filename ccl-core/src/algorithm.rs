@@ -1,10 +1,10 @@
 //! The names of the algorithms. `ccl-algo` holds the algorithms themselves.
 
 use crate::Collective;
-use strum::{Display, FromRepr};
+use strum::{Display, FromRepr, VariantArray};
 
 /// A way to carry out a collective. All give the same bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 #[repr(u8)]
 pub enum Algorithm {
@@ -19,6 +19,9 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
+    /// Every algorithm.
+    pub const ALL: &[Self] = Self::VARIANTS;
+
     /// The algorithms that carry out `collective`.
     pub const fn of(collective: Collective) -> &'static [Self] {
         match collective {

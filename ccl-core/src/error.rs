@@ -60,3 +60,19 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Ranks, displayed for a message: `rank 1, rank 4`, and after the first few only how many more.
+#[derive(Clone, Debug, Default)]
+pub struct RankList(pub Vec<crate::Rank>);
+
+impl Display for RankList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST_NAMED: usize = 16;
+        let names: Vec<_> = self.0.iter().take(MOST_NAMED).map(|rank| format!("rank {rank}")).collect();
+        match self.0.len().saturating_sub(MOST_NAMED) {
+            _ if names.is_empty() => f.write_str("a rank"),
+            0 => f.write_str(&names.join(", ")),
+            more => write!(f, "{} and {more} more", names.join(", ")),
+        }
+    }
+}

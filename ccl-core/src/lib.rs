@@ -14,7 +14,7 @@ mod topology;
 pub use algorithm::Algorithm;
 pub use collective::Collective;
 pub use data::{DataType, Element, Op, Stage};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, RankList, Result};
 pub use settings::{LogLevel, Override, Settings};
 pub use signature::Signature;
 pub use topology::{Caches, Topology};
