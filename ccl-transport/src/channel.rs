@@ -1,0 +1,48 @@
+//! What a message says about itself.
+
+use ccl_core::Signature;
+
+/// Tells one transfer from all others between two ranks. Messages on one channel arrive in order.
+///
+/// From the lowest bit: 32 of sequence number, 8 of lane, one for point-to-point, and one for replies. The
+/// rest are zero, and free to name a communicator where several share links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Channel(u64);
+
+impl Channel {
+    /// Numbers on the wire wrap this early, so that every job and test crosses the wrap, not only long ones.
+    const FIRST: u32 = 0u32.wrapping_sub(50);
+
+    /// The first lane of a communicator's collective call number `call`.
+    #[inline]
+    pub fn collective(call: u64) -> Self {
+        Self(Self::FIRST.wrapping_add(call as u32).into())
+    }
+
+    /// Point-to-point message number `message` from one rank to another.
+    #[inline]
+    pub fn point_to_point(message: u64) -> Self {
+        Self(Self::collective(message).0 | 1 << 40)
+    }
+
+    /// One of the call's transfers between two ranks.
+    #[inline]
+    pub fn lane(self, lane: u8) -> Self {
+        Self(self.0 | u64::from(lane) << 32)
+    }
+
+    /// The channel on which this one's receiver answers.
+    #[inline]
+    pub(crate) fn replies(self) -> Self {
+        Self(self.0 | 1 << 41)
+    }
+}
+
+/// The head of every message.
+#[derive(Clone, Copy, Debug)]
+pub struct Label {
+    /// The transfer that it belongs to.
+    pub channel: Channel,
+    /// The sender's call.
+    pub signature: Signature,
+}

@@ -1,0 +1,145 @@
+//! A transfer as a stream of bytes, with flow control.
+//!
+//! A sender may be one *window* ahead of its receiver, which extends the limit as it goes. So a receiver never
+//! has to set aside more than a window of a transfer that it has not started, and a short transfer needs no
+//! reply at all. Both ends know the length, so every reply that is sent is also awaited.
+//!
+//! A sender may instead *lend* its buffer. The receiver reads it with one copy, and replies how far it got.
+//! If the system denied the read, the sender stages the rest.
+
+use crate::shm::{Arrival, Reply};
+use crate::{Channel, Label, Links};
+use ccl_core::{Rank, Signature};
+
+/// The sending end of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub struct Outflow {
+    peer: Rank,
+    channel: Channel,
+    total: usize,
+    window: usize,
+    /// How far the receiver lets it send.
+    limit: usize,
+    may_lend: bool,
+    is_lent: bool,
+}
+
+impl Outflow {
+    /// Both ends must give the same `total` and `window`. A window holds at least two of the sender's fragments.
+    pub fn new(peer: Rank, channel: Channel, total: usize, window: usize) -> Self {
+        Self { peer, channel, total, window, limit: window, may_lend: true, is_lent: false }
+    }
+
+    /// Whether the bytes up to `end` may be sent now.
+    #[inline]
+    pub fn may_send(&mut self, links: &mut Links, end: usize) -> bool {
+        // Replies are taken before they are needed, because a waiting message holds up the reuse of its ring.
+        while self.limit < self.total {
+            let Some(Reply::Limit(limit)) = links.take_reply(self.peer, self.channel.replies()) else {
+                break;
+            };
+            self.limit = limit;
+        }
+        end <= self.limit
+    }
+
+    /// Offers the receiver all bytes at `data`, in place of sending them, and returns whether it did. Only the
+    /// first try can succeed, because bytes may be sent once it has failed.
+    ///
+    /// The bytes must not change until [`settle`](Self::settle) has answered, or this rank has failed.
+    pub fn lend(&mut self, links: &mut Links, signature: Signature, data: *const u8) -> bool {
+        if std::mem::take(&mut self.may_lend) {
+            self.is_lent = links.lend(self.peer, Label { channel: self.channel, signature }, data);
+        }
+        self.is_lent
+    }
+
+    /// Whether the receiver may be reading the buffer.
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
+    /// Once the receiver has finished with a loan, how many bytes it read. The rest must be sent.
+    pub fn settle(&mut self, links: &mut Links) -> Option<usize> {
+        let Reply::Borrowed(read) = links.take_reply(self.peer, self.channel.replies())? else { return None };
+        if read < self.total {
+            links.stop_lending(self.peer);
+        }
+        (self.is_lent, self.limit) = (false, read + self.window);
+        Some(read)
+    }
+
+    /// Whether a reply from the receiver is still to come.
+    pub fn awaits_reply(&self) -> bool {
+        self.is_lent || self.limit < self.total
+    }
+}
+
+/// The receiving end of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub struct Inflow {
+    peer: Rank,
+    channel: Channel,
+    total: usize,
+    window: usize,
+    limit: usize,
+    taken: usize,
+    /// How much of the first waiting message has been taken.
+    offset: usize,
+    /// A reply that has found no room yet.
+    owed: Option<Reply>,
+}
+
+impl Inflow {
+    /// See [`Outflow::new`].
+    pub fn new(peer: Rank, channel: Channel, total: usize, window: usize) -> Self {
+        Self { peer, channel, total, window, limit: window, taken: 0, offset: 0, owed: None }
+    }
+
+    /// What is left of the next message, if it has come.
+    #[inline]
+    pub fn peek(&self, links: &Links) -> Option<Arrival> {
+        Some(links.peek(self.peer, self.channel)?.skip(self.offset))
+    }
+
+    /// Takes the first `bytes` of what [`peek`](Self::peek) gave.
+    #[inline]
+    pub fn take(&mut self, links: &mut Links, arrival: Arrival, bytes: usize) {
+        self.taken += bytes;
+        self.offset += bytes;
+        if bytes == arrival.bytes() {
+            self.offset = 0;
+            links.consume(arrival);
+        }
+        if self.limit < self.total && self.limit - self.taken <= self.window / 2 {
+            self.limit = self.taken + self.window;
+            // Only the latest limit matters, but the answer to a loan must get through: until it has, the
+            // sender sends nothing, so this line is not reached.
+            self.owed = Some(Reply::Limit(self.limit));
+            self.reply(links);
+        }
+    }
+
+    /// Reads the next `bytes` of a loan. If that is denied it gives the loan up, and the rest comes as messages.
+    ///
+    /// # Safety
+    /// `to` must be valid for writing `bytes`.
+    pub unsafe fn borrow(&mut self, links: &mut Links, loan: Arrival, to: *mut u8, bytes: usize) -> bool {
+        // SAFETY: the caller vouches for `to`.
+        let was_read = unsafe { links.read_loan(&loan, self.taken, to, bytes) };
+        self.taken += if was_read { bytes } else { 0 };
+        if !was_read || self.taken == self.total {
+            links.consume(loan);
+            (self.limit, self.owed) = (self.taken + self.window, Some(Reply::Borrowed(self.taken)));
+            self.reply(links);
+        }
+        was_read
+    }
+
+    /// Sends any reply that is owed. Returns whether none is left.
+    #[inline]
+    pub fn reply(&mut self, links: &mut Links) -> bool {
+        self.owed.take_if(|reply| links.reply(self.peer, self.channel.replies(), *reply));
+        self.owed.is_none()
+    }
+}

@@ -1,0 +1,144 @@
+//! What Linux says about the CPUs that the calling thread may use.
+
+use bytemuck::{Pod, Zeroable};
+use ccl_core::{Caches, Topology};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// For sandboxes that hide `/sys`.
+const TYPICAL_CACHES: Caches = Caches { l1: 32 << 10, l2: 1 << 20, last: 32 << 20 };
+
+/// Where one rank runs.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Placement {
+    cpus: [u64; CpuSet::MAX_CPU / 64],
+    caches: Caches,
+    /// The NUMA node of all its CPUs, or -1.
+    node: i64,
+    /// The inode of the cgroup that limits its CPU time, or 0.
+    cgroup: u64,
+    /// That limit, in cores.
+    quota: f64,
+}
+
+impl Placement {
+    /// The calling thread's.
+    pub fn current() -> Self {
+        let allowed = allowed_cpus();
+        let mut cpus = [0; _];
+        for cpu in &allowed {
+            cpus[cpu / 64] |= 1 << (cpu % 64);
+        }
+        let caches = allowed.first().and_then(|&cpu| caches(cpu)).unwrap_or(TYPICAL_CACHES);
+        let (cgroup, quota) = cpu_quota().unwrap_or((0, f64::INFINITY));
+        Self { cpus, caches, node: common_node(&allowed).map_or(-1, i64::from), cgroup, quota }
+    }
+
+    /// Its caches.
+    pub fn caches(&self) -> Caches {
+        self.caches
+    }
+
+    /// The NUMA node that it is confined to.
+    pub fn node(&self) -> Option<u32> {
+        self.node.try_into().ok()
+    }
+
+    /// What the placements of all ranks, in rank order, add up to.
+    pub fn topology(all: &[Self]) -> Topology {
+        let cpus_in_word =
+            |word| all.iter().fold(0u64, |union, rank| union | rank.cpus[word]).count_ones() as usize;
+        let cpus: usize = (0..CpuSet::MAX_CPU / 64).map(cpus_in_word).sum();
+        let mut cgroups = HashSet::new();
+        let quota: f64 = all.iter().filter(|rank| cgroups.insert(rank.cgroup)).map(|rank| rank.quota).sum();
+        let least = |size: fn(&Caches) -> usize| all.iter().map(|rank| size(&rank.caches)).min().unwrap_or(0);
+        let caches = Caches { l1: least(|c| c.l1), l2: least(|c| c.l2), last: least(|c| c.last) };
+        let nodes: Vec<_> = all.iter().map(Self::node).collect();
+        Topology::new(&nodes, cpus.min(quota as usize).max(1), caches)
+    }
+}
+
+/// The CPUs that the calling thread may run on, in rising order.
+pub fn allowed_cpus() -> Vec<usize> {
+    let set = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
+}
+
+fn cpu_folder(cpu: usize) -> PathBuf {
+    format!("/sys/devices/system/cpu/cpu{cpu}").into()
+}
+
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().into())
+}
+
+fn caches(cpu: usize) -> Option<Caches> {
+    let folders = (0..).map(|index| cpu_folder(cpu).join(format!("cache/index{index}")));
+    let sizes = folders
+        .map_while(|folder| Some((read(folder.join("type"))?, folder)))
+        .filter(|(kind, _)| kind != "Instruction")
+        .map(|(_, folder)| Some(read(folder.join("size"))?.strip_suffix('K')?.parse::<usize>().ok()? << 10));
+    let sizes = sizes.collect::<Option<Vec<_>>>()?;
+    Some(Caches { l1: *sizes.first()?, l2: *sizes.get(1)?, last: *sizes.last()? })
+}
+
+fn common_node(cpus: &[usize]) -> Option<u32> {
+    let mut entries = fs::read_dir(cpu_folder(*cpus.first()?)).ok()?.flatten();
+    let node = entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok())?;
+    cpus.iter().all(|&cpu| cpu_folder(cpu).join(format!("node{node}")).exists()).then_some(node)
+}
+
+/// The tightest limit on this process's CPU time, in cores, with the inode of the cgroup that sets it.
+///
+/// `available_parallelism` would mix it with the affinity mask, which a launcher narrows to one core.
+fn cpu_quota() -> Option<(u64, f64)> {
+    let membership = read("/proc/self/cgroup")?;
+    let folders = membership.lines().filter_map(|line| match *line.splitn(3, ':').collect::<Vec<_>>() {
+        [_, "", path] => Some(format!("/sys/fs/cgroup{path}")),
+        [_, names, path] if names.split(',').any(|name| name == "cpu") => {
+            Some(format!("/sys/fs/cgroup/cpu{path}"))
+        }
+        _ => None,
+    });
+    let folders: Vec<_> = folders.collect();
+    let limits = folders.iter().flat_map(|folder| Path::new(folder).ancestors()).filter_map(|folder| {
+        let version_1 =
+            || Some(read(folder.join("cpu.cfs_quota_us"))? + " " + &read(folder.join("cpu.cfs_period_us"))?);
+        let limit = read(folder.join("cpu.max")).or_else(version_1)?;
+        let (quota, period) = limit.split_once(' ')?;
+        let cores = quota.parse::<u64>().ok()? as f64 / period.parse::<u64>().ok()? as f64;
+        Some((folder.metadata().ok()?.ino(), cores))
+    });
+    limits.min_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn placed(cpus: u64, node: i64, cgroup: u64, quota: f64) -> Placement {
+        let mut placement = Placement { caches: TYPICAL_CACHES, node, cgroup, quota, ..Placement::zeroed() };
+        placement.cpus[1] = cpus;
+        placement
+    }
+
+    #[test]
+    fn cores_are_the_union_of_masks_within_the_sum_of_quotas() {
+        let cores = |all: &[Placement]| Placement::topology(all).cores();
+        let free = f64::INFINITY;
+        assert_eq!(cores(&[placed(0b0011, 0, 0, free), placed(0b0110, 0, 0, free)]), 3);
+        assert_eq!(cores(&[placed(0xff, 0, 7, 2.5), placed(0xff, 0, 7, 2.5)]), 2);
+        assert_eq!(cores(&[placed(0xff, 0, 7, 2.5), placed(0xff, 0, 8, 2.5)]), 5);
+        assert_eq!(cores(&[placed(0b01, 0, 7, 0.5), placed(0b10, 0, 7, 0.5)]), 1);
+    }
+
+    #[test]
+    fn groups_follow_numa_nodes() {
+        let all = [1, 0, 1, -1, 0].map(|node| placed(1, node, 0, f64::INFINITY));
+        assert_eq!(Placement::topology(&all).groups(), [vec![3], vec![1, 4], vec![0, 2]]);
+    }
+}

@@ -1,0 +1,132 @@
+//! Who may write which staging slot.
+//!
+//! Writing a cache line is cheapest for the core that read it last. So a slot sent to one peer is *given*: the
+//! peer uses it for its next message back, which brings it home. In an exchange each rank thus always writes
+//! what it has just read. A rank gives each peer only a few slots. Beyond that, and when several peers read
+//! one slot, it is *shown*, and is free again once all have released the message.
+
+use ccl_core::{Caches, Rank};
+
+/// How many fragments a transfer may have on their way.
+pub const WINDOW_FRAGMENTS: usize = 4;
+
+/// A slot of any rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    /// The rank in whose memory it lies.
+    pub home: u32,
+    pub index: u32,
+}
+
+impl Slot {
+    #[inline]
+    pub fn from_word(word: u64) -> Self {
+        Self { home: (word >> 32) as u32, index: word as u32 }
+    }
+
+    #[inline]
+    pub fn word(self) -> u64 {
+        u64::from(self.home) << 32 | u64::from(self.index)
+    }
+}
+
+/// The most slots that a rank gives one peer.
+fn gift_limit(ranks: usize) -> usize {
+    (16 / ranks).clamp(1, WINDOW_FRAGMENTS)
+}
+
+/// The slots of one rank: a window for each peer and for two more transfers, and the gifts.
+pub fn slot_count(ranks: usize) -> usize {
+    (ranks + 1) * WINDOW_FRAGMENTS + (ranks - 1) * gift_limit(ranks)
+}
+
+/// The size of a slot. The slots in flight between two ranks, with their sources, fit the second-level cache.
+pub fn slot_bytes(ranks: usize, caches: Caches) -> usize {
+    const POOL: usize = 1536 << 10;
+    const PAGE: usize = 4 << 10;
+    let bytes = (caches.l2 / (4 * WINDOW_FRAGMENTS)).min(POOL / slot_count(ranks));
+    (bytes / PAGE).max(2) * PAGE
+}
+
+/// One rank's private record of slots.
+pub struct Pool {
+    rank: Rank,
+    gift_limit: usize,
+    /// Its own slots that are unused, the latest used on top.
+    free: Vec<u32>,
+    /// For each of its own slots, how many peers have yet to release it.
+    readers: Vec<u32>,
+    shown: usize,
+    peers: Vec<Gifts>,
+}
+
+struct Gifts {
+    /// How many of our slots the peer has.
+    given: usize,
+    /// The peer's slots that we have.
+    held: Vec<u32>,
+}
+
+impl Pool {
+    pub fn new(rank: Rank, ranks: usize) -> Self {
+        let (count, gift_limit) = (slot_count(ranks), gift_limit(ranks));
+        let peers = (0..ranks).map(|_| Gifts { given: 0, held: Vec::with_capacity(gift_limit) }).collect();
+        let free = (0..count as u32).rev().collect();
+        Self { rank, gift_limit, free, readers: vec![0; count], shown: 0, peers }
+    }
+
+    /// Whether to look for released slots before taking one. Doing so early keeps few slots, and so the
+    /// cache, in use; doing so every time would cost a cache miss a message.
+    #[inline]
+    pub fn wants_reclaiming(&self) -> bool {
+        self.shown >= WINDOW_FRAGMENTS || self.free.is_empty()
+    }
+
+    /// One of `peer`'s slots, which may go only to that peer.
+    #[inline]
+    pub fn take_held(&mut self, peer: Rank) -> Option<Slot> {
+        Some(Slot { home: peer as u32, index: self.peers[peer].held.pop()? })
+    }
+
+    #[inline]
+    pub fn take_own(&mut self) -> Option<Slot> {
+        Some(Slot { home: self.rank as u32, index: self.free.pop()? })
+    }
+
+    /// Tries to give a taken slot to `peer`. Otherwise it must be shown.
+    #[inline]
+    pub fn give(&mut self, slot: Slot, peer: Rank) -> bool {
+        let gifts = &mut self.peers[peer];
+        let goes_home = slot.home as usize == peer;
+        let is_allowed = !goes_home && gifts.given < self.gift_limit;
+        gifts.given += usize::from(is_allowed);
+        goes_home || is_allowed
+    }
+
+    #[inline]
+    pub fn show(&mut self, slot: Slot, readers: usize) {
+        self.readers[slot.index as usize] = readers as u32;
+        self.shown += 1;
+    }
+
+    /// One reader has released a shown slot.
+    #[inline]
+    pub fn release(&mut self, index: u32) {
+        self.readers[index as usize] -= 1;
+        if self.readers[index as usize] == 0 {
+            self.free.push(index);
+            self.shown -= 1;
+        }
+    }
+
+    /// Takes over a slot that `peer` gave.
+    #[inline]
+    pub fn accept(&mut self, slot: Slot, peer: Rank) {
+        if slot.home as usize == self.rank {
+            self.peers[peer].given -= usize::from(peer != self.rank);
+            self.free.push(slot.index);
+        } else {
+            self.peers[peer].held.push(slot.index);
+        }
+    }
+}
