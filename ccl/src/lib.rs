@@ -1,1 +1,47 @@
 //! Collective communication for distributed deep learning.
+//!
+//! Each process or thread joins a [`Communicator`] as one *rank*, and all ranks make the same calls in the same
+//! order. Under `ccl run -n 4 -- PROGRAM` a program joins with [`Communicator::from_env`]. Here the ranks are
+//! threads:
+//!
+//! ```
+//! use ccl::{Communicator, Op};
+//!
+//! let sums = Communicator::run_threads(3, |world| {
+//!     let mut gradients = [world.rank() as f32, 1.0];
+//!     world.allreduce(&mut gradients, Op::Sum)?;
+//!     Ok(gradients)
+//! })?;
+//! assert_eq!(sums, [[3.0, 3.0]; 3]);
+//! # Ok::<(), ccl::Error>(())
+//! ```
+//!
+//! A collective takes its [`Buffers`] as `&mut data`, to work in place, or as `(&send, &mut recv)`. Calls that
+//! must advance together, such as a send and a receive around a ring, go in a [`Group`].
+//!
+//! On one communicator a reduced element depends only on that element's inputs: every rank gets the same bits,
+//! whatever the count, the algorithm or the CPU. [`f16`](struct@f16) and [`bf16`] are added in `f32` and rounded
+//! once.
+
+mod buffers;
+mod call;
+mod collectives;
+mod communicator;
+mod environment;
+mod executor;
+mod group;
+mod job;
+mod log;
+mod tuning;
+
+pub use buffers::Buffers;
+pub use call::{Call, Shape};
+pub use ccl_core::{
+    Algorithm, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
+};
+pub use ccl_core::{Override, Rank, Result, Settings, Topology};
+pub use ccl_transport::UniqueId;
+pub use communicator::Communicator;
+pub use environment::{Host, launch_variables, settings_from_env};
+pub use group::Group;
+pub use half::{bf16, f16};

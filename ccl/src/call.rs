@@ -1,0 +1,107 @@
+//! A call as a value, not yet checked against any communicator.
+
+use crate::Buffers;
+use ccl_core::{Collective, DataType, Element, Op, Rank};
+use std::marker::PhantomData;
+
+/// A call's arguments other than its buffers, for programs that know types only at run time.
+///
+/// A collective ignores the fields that it has no use for. Blocks lie packed in rank order.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape<'a> {
+    /// What to do.
+    pub collective: Collective,
+    /// The type of the elements.
+    pub data_type: DataType,
+    /// How a reduction combines them.
+    pub op: Op,
+    /// The root, or the peer of a send or receive.
+    pub root: Rank,
+    /// The elements in a buffer that is one block, and in each block of an even collective.
+    pub count: usize,
+    /// The blocks of the input: of `alltoallv`, `reduce_scatterv`, and `scatterv` on its root.
+    pub send_counts: &'a [usize],
+    /// The blocks of the output: of `alltoallv`, `allgatherv`, and `gatherv` on its root.
+    pub recv_counts: &'a [usize],
+}
+
+impl Shape<'_> {
+    /// A shape with sum, root 0 and no counts for each rank.
+    #[inline]
+    pub const fn new(collective: Collective, data_type: DataType, count: usize) -> Self {
+        Self { collective, data_type, op: Op::Sum, root: 0, count, send_counts: &[], recv_counts: &[] }
+    }
+}
+
+/// A call to [run](crate::Communicator::run), or to add to a [`Group`](crate::Group).
+///
+/// Each constructor takes the arguments of the [`Communicator`](crate::Communicator) method of the same name.
+#[must_use = "a call does nothing until it is run"]
+pub struct Call<'a> {
+    pub(crate) shape: Shape<'a>,
+    pub(crate) input: *const u8,
+    pub(crate) output: *mut u8,
+    pub(crate) lengths: Lengths,
+    buffers: PhantomData<&'a mut [u8]>,
+}
+
+/// What is known of the buffers' lengths, in elements.
+#[derive(Clone, Copy)]
+pub(crate) enum Lengths {
+    /// The caller vouches that they fit the shape.
+    Trusted,
+    /// Of the input and the output. They decide the shape's count.
+    Separate(usize, usize),
+    /// Of the one buffer. It decides the shape's count, and where this rank's block starts.
+    InPlace(usize),
+}
+
+impl<'a> Call<'a> {
+    /// A call on untyped host memory of any alignment.
+    ///
+    /// It works in place if `send` equals `recv`, or if one has a block for each rank and the other is this
+    /// rank's block of it. Any other overlap is an error, as is a null pointer to a buffer that is used.
+    ///
+    /// # Safety
+    /// For `'a`, each pointer that is not null must be valid for as many elements as the shape gives it, `recv`
+    /// for writing too. Nothing else may write either buffer, or read `recv`, while the call runs.
+    #[inline]
+    pub unsafe fn from_raw(shape: Shape<'a>, send: *const u8, recv: *mut u8) -> Self {
+        Self { shape, input: send, output: recv, lengths: Lengths::Trusted, buffers: PhantomData }
+    }
+
+    /// `adjust` fills in the arguments that the collective has beyond its buffers.
+    #[inline]
+    pub(crate) fn typed<T: Element>(
+        collective: Collective,
+        buffers: Buffers<'a, T>,
+        adjust: impl FnOnce(Shape<'a>) -> Shape<'a>,
+    ) -> Self {
+        let (input, output, lengths) = match buffers {
+            Buffers::Separate(send, recv) => {
+                (send.as_ptr(), recv.as_mut_ptr(), Lengths::Separate(send.len(), recv.len()))
+            }
+            Buffers::InPlace(data) => {
+                let start = data.as_mut_ptr();
+                (start.cast_const(), start, Lengths::InPlace(data.len()))
+            }
+        };
+        let shape = adjust(Shape::new(collective, T::TYPE, 0));
+        Self { shape, input: input.cast(), output: output.cast(), lengths, buffers: PhantomData }
+    }
+
+    /// See [`Communicator::send`](crate::Communicator::send).
+    pub fn send<T: Element>(data: &'a [T], peer: Rank) -> Self {
+        Self::typed(Collective::Send, Buffers::Separate(data, &mut []), |shape| Shape { root: peer, ..shape })
+    }
+
+    /// See [`Communicator::recv`](crate::Communicator::recv).
+    pub fn recv<T: Element>(data: &'a mut [T], peer: Rank) -> Self {
+        Self::typed(Collective::Recv, Buffers::Separate(&[], data), |shape| Shape { root: peer, ..shape })
+    }
+
+    /// See [`Communicator::barrier`](crate::Communicator::barrier).
+    pub fn barrier() -> Self {
+        Self::typed::<u8>(Collective::Barrier, Buffers::Separate(&[], &mut []), |shape| shape)
+    }
+}

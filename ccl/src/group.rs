@@ -1,0 +1,59 @@
+//! Calls that advance together.
+
+use crate::executor::{self, Executor, Strand};
+use crate::{Call, Communicator};
+use ccl_core::{Collective, Rank, Result};
+use std::collections::HashMap;
+use std::marker::PhantomData;
+
+/// Calls that advance together, so that none waits for another: on one communicator or on several.
+///
+/// Nothing is sent before [`run`](Self::run). A communicator's collectives, and its messages to or from one
+/// peer, keep the order in which they were added.
+///
+/// ```
+/// use ccl::{Call, Group};
+///
+/// # ccl::Communicator::run_threads(3, |world| {
+/// let (next, previous) = ((world.rank() + 1) % 3, (world.rank() + 2) % 3);
+/// let (mine, mut theirs) = (vec![world.rank() as u32; 1 << 20], vec![0u32; 1 << 20]);
+/// let mut group = Group::new();
+/// group.add(world, Call::recv(&mut theirs, previous))?;
+/// group.add(world, Call::send(&mine, next))?;
+/// group.run()?;
+/// assert_eq!(theirs[0], previous as u32);
+/// # Ok(()) }).unwrap();
+/// ```
+#[derive(Default)]
+#[must_use = "a group does nothing until it is run"]
+pub struct Group<'a> {
+    strands: Vec<Strand<'a>>,
+    /// Which strand has the calls that must keep their order. `None` stands for all collectives.
+    index: HashMap<(*const Executor, Option<(Collective, Rank)>), usize>,
+    buffers: PhantomData<Call<'a>>,
+}
+
+impl<'a> Group<'a> {
+    /// A group with no calls.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Checks a call's arguments and adds it. The call's lists of counts are copied.
+    pub fn add(&mut self, communicator: &'a Communicator, call: Call<'a>) -> Result<()> {
+        let executor = &communicator.executor;
+        let job = executor.check(call)?;
+        let queue = job.collective.is_point_to_point().then_some((job.collective, job.root));
+        let strand = *self.index.entry((executor, queue)).or_insert(self.strands.len());
+        if strand == self.strands.len() {
+            self.strands.push(Strand::new(executor));
+        }
+        self.strands[strand].push(job);
+        Ok(())
+    }
+
+    /// Runs every call until it has finished or failed, and returns the first error.
+    pub fn run(mut self) -> Result<()> {
+        executor::drive(&mut self.strands)
+    }
+}

@@ -1,0 +1,229 @@
+//! A call that has been checked against a communicator, with its buffers measured.
+
+use crate::call::{Call, Lengths, Shape};
+use ccl_core::{Collective, DataType, Error, Op, Rank, Result};
+
+/// Everything about a call that is needed to run it. It borrows only the buffers.
+pub struct Job {
+    pub collective: Collective,
+    pub data_type: DataType,
+    pub op: Op,
+    /// The root or peer, and 0 where there is none.
+    pub root: Rank,
+    /// The count that all ranks agree on, and 0 in an uneven collective.
+    pub count: usize,
+    pub input: Region,
+    pub output: Region,
+    pub in_place: bool,
+}
+
+/// A buffer, cut into blocks. Positions and lengths are in elements.
+pub struct Region {
+    pub base: *mut u8,
+    pub total: usize,
+    /// The length of equal blocks, of which the last ones may be cut short.
+    pub block: usize,
+    /// Where uneven blocks start, and where the last one ends. Empty for equal blocks.
+    pub starts: Vec<usize>,
+}
+
+impl Region {
+    /// Where a block starts, and its length.
+    #[inline]
+    pub fn span(&self, block: usize) -> (usize, usize) {
+        if self.starts.is_empty() {
+            let start = (block * self.block).min(self.total);
+            (start, self.block.min(self.total - start))
+        } else {
+            (self.starts[block], self.starts[block + 1] - self.starts[block])
+        }
+    }
+
+    /// Cuts a buffer that is one block for the caller into `blocks` for an algorithm.
+    #[inline]
+    pub fn divide(&mut self, blocks: usize) {
+        // Whole cache lines, so that each block is aligned as well as the buffer is.
+        self.block = self.total.div_ceil(blocks).next_multiple_of(64);
+    }
+}
+
+/// What a buffer holds on one rank.
+#[derive(Clone, Copy, PartialEq)]
+enum Holds {
+    Nothing,
+    OneBlock,
+    BlockPerRank,
+}
+
+/// What the input and the output hold.
+#[inline]
+fn holds(collective: Collective, is_root: bool) -> (Holds, Holds) {
+    use {Collective::*, Holds::*};
+    match (collective.even(), is_root) {
+        (Allreduce, _) | (Reduce | Broadcast, true) => (OneBlock, OneBlock),
+        (Allgather, _) | (Gather, true) => (OneBlock, BlockPerRank),
+        (ReduceScatter, _) | (Scatter, true) => (BlockPerRank, OneBlock),
+        (Alltoall, _) => (BlockPerRank, BlockPerRank),
+        (Reduce | Gather | Send, _) => (OneBlock, Nothing),
+        (Broadcast | Scatter | Recv, _) => (Nothing, OneBlock),
+        _ => (Nothing, Nothing),
+    }
+}
+
+/// One of the two buffers, as the caller described it.
+struct Side<'a> {
+    /// "send" or "recv", as in the arguments' names.
+    name: &'static str,
+    holds: Holds,
+    base: *mut u8,
+    /// Present if its blocks are uneven.
+    counts: Option<&'a [usize]>,
+}
+
+macro_rules! invalid {
+    ($($message:tt)*) => {
+        return Err(Error::argument(format_args!($($message)*)))
+    };
+}
+
+impl Job {
+    /// `spare` gives an empty vector for the starts of uneven blocks, which it may have kept from an earlier job.
+    #[inline]
+    pub fn new(call: Call, rank: Rank, size: usize, mut spare: impl FnMut() -> Vec<usize>) -> Result<Self> {
+        let Shape { collective, data_type, op, root, count, send_counts, recv_counts } = call.shape;
+        let root = if collective.is_rooted() || collective.is_point_to_point() { root } else { 0 };
+        if root >= size {
+            let name = if collective.is_rooted() { "root" } else { "peer" };
+            invalid!("{name} is {root}, but the ranks are 0 to {}", size - 1);
+        }
+        let (input_holds, output_holds) = holds(collective, rank == root);
+        let side = |name, holds, base, counts| {
+            let counts = (holds == Holds::BlockPerRank && collective.is_uneven()).then_some(counts);
+            Side { name, holds, base, counts }
+        };
+        let mut send = side("send", input_holds, call.input.cast_mut(), send_counts);
+        let mut recv = side("recv", output_holds, call.output, recv_counts);
+        let width = data_type.size();
+        let own_count = if collective.is_uneven() { own_count(&send, &recv, rank, size)? } else { None };
+        let count = match call.lengths {
+            Lengths::Trusted => count,
+            Lengths::Separate(length, _) if send.holds == Holds::OneBlock => length,
+            Lengths::Separate(_, length) if recv.holds == Holds::OneBlock => length,
+            Lengths::InPlace(length) if ![send.holds, recv.holds].contains(&Holds::BlockPerRank) => length,
+            Lengths::Separate(length, _) | Lengths::InPlace(length) => own_count.unwrap_or(length / size),
+        };
+        if let Some(own_count) = own_count.filter(|&own| own != count && send.holds != recv.holds) {
+            let (single, many) =
+                if send.holds == Holds::OneBlock { ("send", "recv") } else { ("recv", "send") };
+            invalid!("the {single} count is {count}, but {many}_counts[{rank}] is {own_count}");
+        }
+        let mut input = send.region(count, size, width, &mut spare)?;
+        let mut output = recv.region(count, size, width, &mut spare)?;
+
+        // Where the input starts within the output when the call is in place, or the reverse.
+        let offsets = match (send.holds, recv.holds) {
+            (Holds::OneBlock, Holds::BlockPerRank) => (output.span(rank).0 * width, 0),
+            (Holds::BlockPerRank, Holds::OneBlock) => (0, input.span(rank).0 * width),
+            _ => (0, 0),
+        };
+        match call.lengths {
+            Lengths::Trusted => {}
+            Lengths::Separate(send_length, recv_length) => {
+                send.check_length(send_length, input.total, size)?;
+                recv.check_length(recv_length, output.total, size)?;
+            }
+            Lengths::InPlace(length) => {
+                send.name = "in-place";
+                recv.name = "in-place";
+                let (larger, total) = if input.total > output.total || recv.holds == Holds::Nothing {
+                    (&send, input.total)
+                } else {
+                    (&recv, output.total)
+                };
+                larger.check_length(length, total, size)?;
+                (input.base, output.base) =
+                    (input.base.wrapping_add(offsets.0), output.base.wrapping_add(offsets.1));
+            }
+        }
+        let in_place = overlap(&input, &output, width);
+        if in_place && input.base.wrapping_sub(offsets.0) != output.base.wrapping_sub(offsets.1) {
+            invalid!("the send and recv buffers overlap, but not as they must for {collective} in place");
+        }
+        if in_place && send.counts.is_some() && recv.counts.is_some() && send.counts != recv.counts {
+            invalid!("send_counts and recv_counts must be equal for {collective} in place");
+        }
+        let count = if collective.is_uneven() || collective == Collective::Barrier { 0 } else { count };
+        Ok(Self { collective, data_type, op, root, count, input, output, in_place })
+    }
+}
+
+/// The length of the block that a rank keeps for itself, if it has counts that say.
+fn own_count(send: &Side, recv: &Side, rank: Rank, size: usize) -> Result<Option<usize>> {
+    let own = |side: &Side| match side.counts {
+        Some(counts) if counts.len() != size => {
+            invalid!("{}_counts has {} entries, but there are {size} ranks", side.name, counts.len())
+        }
+        counts => Ok(counts.map(|counts| counts[rank])),
+    };
+    match (own(send)?, own(recv)?) {
+        (Some(sent), Some(received)) if sent != received => {
+            invalid!("send_counts[{rank}] is {sent}, but recv_counts[{rank}] is {received}")
+        }
+        (sent, received) => Ok(sent.or(received)),
+    }
+}
+
+#[inline]
+fn overlap(a: &Region, b: &Region, width: usize) -> bool {
+    let (a_start, b_start) = (a.base.addr(), b.base.addr());
+    a_start.max(b_start) < (a_start + a.total * width).min(b_start + b.total * width)
+}
+
+impl Side<'_> {
+    #[inline(always)]
+    fn region(
+        &self,
+        count: usize,
+        size: usize,
+        width: usize,
+        spare: &mut impl FnMut() -> Vec<usize>,
+    ) -> Result<Region> {
+        let mut starts = Vec::new();
+        let total = match (self.holds, self.counts) {
+            (Holds::Nothing, _) => 0,
+            (Holds::OneBlock, _) => count,
+            (Holds::BlockPerRank, None) => count.saturating_mul(size),
+            (Holds::BlockPerRank, Some(counts)) => {
+                starts = spare();
+                starts.push(0);
+                counts.iter().fold(0, |start: usize, &count| {
+                    starts.push(start.saturating_add(count));
+                    start.saturating_add(count)
+                })
+            }
+        };
+        let fits =
+            |bytes: usize| bytes <= isize::MAX as usize && self.base.addr().checked_add(bytes).is_some();
+        if !total.checked_mul(width).is_some_and(fits) {
+            match self.counts {
+                Some(_) => invalid!("{}_counts add up to more bytes than memory can hold", self.name),
+                None => invalid!("count is {count}, which is more bytes than memory can hold"),
+            }
+        }
+        if total > 0 && self.base.is_null() {
+            invalid!("the {} buffer is NULL", self.name);
+        }
+        Ok(Region { base: self.base, total, block: count, starts })
+    }
+
+    #[inline]
+    fn check_length(&self, length: usize, needed: usize, size: usize) -> Result<()> {
+        if self.holds != Holds::Nothing && length != needed {
+            invalid!(
+                "the {} buffer has {length} elements, but with {size} ranks the call needs {needed}",
+                self.name
+            );
+        }
+        Ok(())
+    }
+}
