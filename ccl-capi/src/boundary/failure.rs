@@ -1,0 +1,87 @@
+//! How a call fails, and the one place where panics stop.
+
+use super::last_error;
+use ccl::{Error, ErrorKind};
+use std::any::Any;
+use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
+
+pub type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// Why a call failed. Each face turns it into a result code of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Error(ErrorKind),
+    NotImplemented,
+    Panic,
+}
+
+/// A cause and its message, in one word so that a `Result` is returned in a register.
+#[derive(Debug)]
+pub struct Failure(Box<(Cause, String)>);
+
+impl Failure {
+    #[cold]
+    fn new(cause: Cause, message: impl Display) -> Self {
+        Self(Box::new((cause, message.to_string())))
+    }
+
+    /// The message must name the argument.
+    pub fn argument(message: impl Display) -> Self {
+        Self::new(Cause::Error(ErrorKind::InvalidArgument), message)
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Cause::Error(ErrorKind::InvalidUsage), message)
+    }
+
+    pub fn not_implemented(feature: impl Display) -> Self {
+        Self::new(Cause::NotImplemented, format_args!("{feature} is not implemented"))
+    }
+
+    #[cold]
+    fn panic(payload: Box<dyn Any + Send>) -> Self {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Self::new(Cause::Panic, format_args!("internal error: {message}"))
+    }
+
+    /// Makes this the thread's last error, under the name of the C function that met it.
+    #[cold]
+    pub fn record(self, function: &str) -> Cause {
+        let (cause, message) = *self.0;
+        last_error::set(&format!("{function}: {message}"));
+        cause
+    }
+}
+
+impl From<Error> for Failure {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Self::new(Cause::Error(error.kind()), error)
+    }
+}
+
+/// Runs the body of a C function, and records its failure or panic.
+#[inline(always)]
+pub fn guard(function: &str, body: impl FnOnce() -> Result) -> std::result::Result<(), Cause> {
+    // A communicator that a panic leaves half-changed refuses all later calls, so unwinding is safe.
+    panic::catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|payload| Err(Failure::panic(payload)))
+        .map_err(|failure| failure.record(function))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_failure_with_its_message() {
+        assert_eq!(guard("f", || panic!("fixed text")), Err(Cause::Panic));
+        assert_eq!(last_error::text(), "f: internal error: fixed text");
+
+        let index = std::hint::black_box(7);
+        assert_eq!(guard("g", || panic!("index {index}")), Err(Cause::Panic));
+        assert_eq!(last_error::text(), "g: internal error: index 7");
+    }
+}

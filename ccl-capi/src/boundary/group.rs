@@ -1,0 +1,99 @@
+//! Each thread's open group, which collects its calls until the outermost end.
+
+use super::{Failure, Result};
+use ccl::{Call, Communicator, Group};
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How many threads have a group open. While it is 0, calls skip the thread-local, which in a shared library
+/// costs a function call. Relaxed is enough: only a thread's own share matters to it.
+static OPEN_GROUPS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// Without a destructor, so that groups still work in exit handlers, which run after thread destructors.
+    static OPEN: RefCell<ManuallyDrop<Option<OpenGroup>>> = const { RefCell::new(ManuallyDrop::new(None)) };
+    static DISCARD_AT_EXIT: DiscardAtExit = const { DiscardAtExit };
+}
+
+#[derive(Default)]
+struct OpenGroup {
+    /// The starts that have not been ended.
+    depth: usize,
+    /// Borrows from `communicators`, so it is declared, and dropped, first.
+    calls: Group<'static>,
+    /// Kept alive in case their handles are destroyed before the group ends.
+    communicators: Vec<Arc<Communicator>>,
+}
+
+/// Lets go of the communicators of a group that its thread never ended.
+struct DiscardAtExit;
+
+impl Drop for DiscardAtExit {
+    fn drop(&mut self) {
+        close();
+    }
+}
+
+pub fn start() {
+    // This fails only once the thread is exiting, when nothing is left to arrange.
+    let _ = DISCARD_AT_EXIT.try_with(|_| ());
+    OPEN.with_borrow_mut(|open| {
+        let group = open.get_or_insert_with(|| {
+            OPEN_GROUPS.fetch_add(1, Relaxed);
+            OpenGroup::default()
+        });
+        group.depth += 1;
+    });
+}
+
+/// Ends one level, and at the outermost runs the calls. The group is closed even if they fail.
+pub fn end() -> Result {
+    let depth = with_open(|group| {
+        group.depth -= 1;
+        Ok(group.depth)
+    })?;
+    if depth == 0
+        && let Some(group) = close()
+    {
+        group.calls.run()?;
+    }
+    Ok(())
+}
+
+#[inline]
+pub(super) fn is_open() -> bool {
+    // Out of line, so that the compiler cannot hoist the thread-local's lookup above the count's test.
+    #[cold]
+    #[inline(never)]
+    fn on_this_thread() -> bool {
+        OPEN.with_borrow(|open| open.is_some())
+    }
+    OPEN_GROUPS.load(Relaxed) != 0 && on_this_thread()
+}
+
+/// Checks a call and keeps it for the end. A call that is refused leaves the group as it was.
+#[inline(never)]
+pub(super) fn add(communicator: &Arc<Communicator>, call: Call<'static>) -> Result {
+    with_open(|group| {
+        if !group.communicators.iter().any(|held| Arc::ptr_eq(held, communicator)) {
+            group.communicators.push(Arc::clone(communicator));
+        }
+        // SAFETY: `group.communicators` keeps it alive for longer than `group.calls` exists.
+        let communicator = unsafe { &*Arc::as_ptr(communicator) };
+        Ok(group.calls.add(communicator, call)?)
+    })
+}
+
+fn with_open<T>(action: impl FnOnce(&mut OpenGroup) -> Result<T>) -> Result<T> {
+    let none = || Failure::usage("this thread has not started a group");
+    OPEN.with_borrow_mut(|open| action(open.as_mut().ok_or_else(none)?))
+}
+
+fn close() -> Option<OpenGroup> {
+    let group = OPEN.with_borrow_mut(|open| open.take())?;
+    OPEN_GROUPS.fetch_sub(1, Relaxed);
+    Some(group)
+}

@@ -1,0 +1,20 @@
+//! Arguments through which a C function returns a value.
+
+use super::{Failure, Result};
+use std::mem::MaybeUninit;
+
+/// A `T*` from C, which may be NULL or point to uninitialised memory.
+#[repr(transparent)]
+pub struct Out<T>(*mut MaybeUninit<T>);
+
+impl<T> Out<T> {
+    /// Stores `value`, and returns the place. `name` is the argument's.
+    pub fn write(&mut self, name: &str, value: T) -> Result<&mut T> {
+        if !self.0.is_aligned() {
+            return Err(Failure::argument(format_args!("{name} is misaligned")));
+        }
+        // SAFETY: Only a C caller can make an `Out`, and it vouches that one that is not NULL may be written.
+        let place = unsafe { self.0.as_mut() };
+        Ok(place.ok_or_else(|| Failure::argument(format_args!("{name} is NULL")))?.write(value))
+    }
+}

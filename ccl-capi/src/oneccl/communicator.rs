@@ -1,0 +1,96 @@
+//! Making, querying and destroying communicators.
+
+use super::codes::{Status, UNIQUE_ID_BYTES};
+use super::config::Config;
+use super::guard;
+use crate::boundary::{Failure, Handle, Out, Result};
+use ccl::{Communicator, UniqueId};
+use std::ffi::c_int;
+
+/// `onecclUniqueId`: a [`UniqueId`], then zeros.
+#[repr(C)]
+pub struct PaddedId([u8; UNIQUE_ID_BYTES]);
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclGetUniqueId(mut id: Out<PaddedId>) -> Status {
+    guard("onecclGetUniqueId", || {
+        let PaddedId(bytes) = id.write("id", PaddedId([0; UNIQUE_ID_BYTES]))?;
+        bytes[..UniqueId::BYTES].copy_from_slice(&UniqueId::new()?.to_bytes());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclCommInitRank(comm: Out<Handle>, nranks: usize, id: PaddedId, rank: c_int) -> Status {
+    create("onecclCommInitRank", comm, || join(&id, rank, nranks))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommInitRankConfig(
+    comm: Out<Handle>,
+    nranks: usize,
+    id: PaddedId,
+    rank: c_int,
+    config: *const Config,
+) -> Status {
+    create("onecclCommInitRankConfig", comm, || {
+        // SAFETY: The caller passes NULL or a config.
+        unsafe { Config::check(config) }?;
+        join(&id, rank, nranks)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclCommInitFromEnv(comm: Out<Handle>) -> Status {
+    create("onecclCommInitFromEnv", comm, || Ok(Communicator::from_env()?))
+}
+
+/// Checks `comm` before any peer is involved, and leaves NULL in it if joining fails.
+fn create(function: &str, mut comm: Out<Handle>, join: impl FnOnce() -> Result<Communicator>) -> Status {
+    guard(function, || {
+        let comm = comm.write("comm", Handle::NULL)?;
+        *comm = Handle::new(join()?)?;
+        Ok(())
+    })
+}
+
+fn join(id: &PaddedId, rank: c_int, nranks: usize) -> Result<Communicator> {
+    let negative = |_| Failure::argument(format_args!("rank is {rank}, but ranks start at 0"));
+    Ok(Communicator::join(&UniqueId::from_bytes(&id.0)?, rank.try_into().map_err(negative)?, nranks)?)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommFinalize(comm: Handle) -> Status {
+    // SAFETY: The caller keeps `comm` alive.
+    guard("onecclCommFinalize", || Ok(unsafe { comm.get() }?.status()?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclCommDestroy(comm: Handle) -> Status {
+    guard("onecclCommDestroy", || comm.destroy())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommGetAsyncError(comm: Handle, mut result: Out<Status>) -> Status {
+    const FUNCTION: &str = "onecclCommGetAsyncError";
+    guard(FUNCTION, || {
+        // SAFETY: The caller keeps `comm` alive.
+        let communicator = unsafe { comm.get() }?;
+        result.write("result", guard(FUNCTION, || Ok(communicator.status()?))).map(drop)
+    })
+}
+
+// Ranks and their number fit an `int`.
+const _: () = assert!(ccl::MAX_RANKS <= c_int::MAX as usize);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommCount(comm: Handle, mut count: Out<c_int>) -> Status {
+    // SAFETY: The caller keeps `comm` alive.
+    guard("onecclCommCount", || count.write("count", unsafe { comm.get() }?.size() as c_int).map(drop))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommUserRank(comm: Handle, mut rank: Out<c_int>) -> Status {
+    // SAFETY: The caller keeps `comm` alive.
+    guard("onecclCommUserRank", || rank.write("rank", unsafe { comm.get() }?.rank() as c_int).map(drop))
+}

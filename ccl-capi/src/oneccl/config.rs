@@ -1,0 +1,81 @@
+//! A communicator's options.
+
+use crate::boundary::{Failure, Result};
+use std::ffi::{c_char, c_int, c_uint};
+
+pub const MAGIC: c_uint = 0xcafe_beef;
+pub const UNDEFINED: c_int = c_int::MIN;
+
+pub const PLUGIN_ANY: c_uint = 0;
+pub const PLUGIN_NULL: c_uint = 0xDEAD_BEEF;
+pub const PLUGIN_LEGACY: c_uint = 0xBAAA_AAAD;
+pub const PLUGIN_LEGACY_CPU: c_uint = 0xBAAA_AAAE;
+pub const PLUGIN_USER_BACKEND: c_uint = 0xF8F8_F8F8;
+
+/// `onecclConfig_t`.
+#[repr(C)]
+pub struct Config {
+    pub size: usize,
+    pub magic: c_uint,
+    pub version: c_uint,
+    pub blocking: c_int,
+    pub cga_cluster_size: c_int,
+    pub min_ctas: c_int,
+    pub max_ctas: c_int,
+    pub net_name: *const c_char,
+    pub split_share: c_int,
+    pub multi_threaded: c_int,
+    pub plugin: c_uint,
+}
+
+impl Config {
+    /// Refuses a config that is malformed, or asks for behaviour that the communicator would not have. The
+    /// sizes of GPU launches are only hints, and pass.
+    ///
+    /// # Safety
+    /// `config` is NULL, or points to a `usize` and is valid for as many bytes as that says.
+    pub unsafe fn check(config: *const Self) -> Result {
+        if config.is_null() {
+            return Ok(());
+        }
+        // SAFETY: The size comes first in every version of the structure.
+        let size = unsafe { config.cast::<usize>().read_unaligned() };
+        if size != size_of::<Self>() {
+            return Err(uninitialised("size"));
+        }
+        // SAFETY: It is as large as a `Config`, for which any bits are valid.
+        unsafe { config.read_unaligned() }.check_fields()
+    }
+
+    fn check_fields(&self) -> Result {
+        if self.magic != MAGIC {
+            return Err(uninitialised("magic"));
+        }
+        let switches = [
+            ("blocking", self.blocking),
+            ("splitShare", self.split_share),
+            ("multiThreaded", self.multi_threaded),
+        ];
+        if let Some((name, value)) = switches.iter().find(|(_, value)| ![UNDEFINED, 0, 1].contains(value)) {
+            return Err(Failure::argument(format_args!("config.{name} is {value}, but must be 0 or 1")));
+        }
+        if self.blocking == 0 {
+            return Err(Failure::not_implemented("config.blocking = 0"));
+        }
+        if !self.net_name.is_null() {
+            return Err(Failure::not_implemented("choosing a network by config.netName"));
+        }
+        match self.plugin {
+            PLUGIN_ANY | PLUGIN_LEGACY | PLUGIN_LEGACY_CPU => Ok(()),
+            PLUGIN_NULL => Err(Failure::not_implemented("config.plugin = onecclNull")),
+            PLUGIN_USER_BACKEND => Err(Failure::not_implemented("config.plugin = onecclUserBackend")),
+            other => Err(Failure::argument(format_args!(
+                "config.plugin is {other:#x}, which is not a known onecclPluginType_t"
+            ))),
+        }
+    }
+}
+
+fn uninitialised(field: &str) -> Failure {
+    Failure::argument(format_args!("config.{field} is wrong: start from ONECCL_CONFIG_INITIALIZER"))
+}

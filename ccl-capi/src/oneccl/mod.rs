@@ -1,0 +1,23 @@
+//! oneCCL's names and numbers, as `oneapi/ccl.h` and `oneapi/ccl_ext.h` declare them.
+//!
+//! Every `unsafe` function here has one contract, the headers': a pointer is NULL or valid for what the call
+//! does with it, and no thread destroys a communicator while another is inside a call on it. Enumerations
+//! arrive as plain integers, because C may pass any value.
+
+mod codes;
+mod collectives;
+mod communicator;
+mod config;
+#[cfg(test)]
+mod header_tests;
+mod library;
+mod not_implemented;
+
+use crate::boundary::{self, Result};
+use codes::Status;
+
+/// Runs the body of the C function named `function`, and gives its result code.
+#[inline(always)]
+fn guard(function: &str, body: impl FnOnce() -> Result) -> Status {
+    boundary::guard(function, body).map_or_else(Status::from, |()| Status::Success)
+}

@@ -1,0 +1,42 @@
+//! Functions that are exported so that programs link, and always fail.
+
+use super::codes::Status;
+use super::guard;
+use crate::boundary::{Failure, Handle};
+use std::ffi::{c_int, c_void};
+
+type Pointer = *mut c_void;
+
+macro_rules! not_implemented {
+    ($($function:ident($($type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $function($(_: $type),*) -> Status {
+            refuse(stringify!($function))
+        }
+    )*};
+}
+
+not_implemented! {
+    onecclCommInitAll(Pointer, c_int, Pointer);
+    onecclCommSplit(Handle, c_int, c_int, Pointer, Pointer);
+    onecclCommAbort(Handle);
+    onecclSetDevice(u32);
+    onecclCommDevice(Handle, Pointer);
+    onecclMemAlloc(Pointer, usize);
+    onecclMemFree(Pointer);
+    onecclCommRegister(Handle, Pointer, usize, Pointer);
+    onecclCommDeregister(Handle, Pointer);
+    onecclCommWindowRegister(Handle, Pointer, usize, Pointer, c_int);
+    onecclCommWindowDeregister(Handle, Pointer);
+    onecclDevCommCreate(Handle, Pointer, Pointer);
+    onecclDevCommDestroy(Handle, Pointer);
+    onecclGetPeerDevicePointer(Pointer, usize, c_int, Pointer);
+    onecclGetLsaDevicePointer(Pointer, usize, c_int, Pointer);
+    onecclGetLocalDevicePointer(Pointer, usize, Pointer);
+    onecclRedOpCreatePreMulSum(Pointer, Pointer, c_int, c_int, Handle);
+    onecclRedOpDestroy(c_int, Handle);
+}
+
+fn refuse(function: &str) -> Status {
+    guard(function, || Err(Failure::not_implemented("this function")))
+}
