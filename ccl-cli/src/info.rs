@@ -1,0 +1,97 @@
+//! `ccl info`.
+
+use crate::output;
+use anyhow::Result;
+use ccl::{Host, Override, Settings};
+use serde_json::{Map, Value, json};
+use std::process::ExitCode;
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (host, settings) = (Host::detect(), ccl::settings_from_env()?);
+    output::print(if arguments.json { as_json(&host, &settings) } else { as_text(&host, &settings) })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn cpu_model() -> String {
+    let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    let model = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|model| !model.is_empty());
+    model.unwrap_or(std::env::consts::ARCH).into()
+}
+
+fn as_json(host: &Host, settings: &Settings) -> String {
+    let report = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "cpu": cpu_model(),
+        "cpus": host.cpus,
+        "cores": host.cores,
+        "cache_bytes": { "l1": host.caches.l1, "l2": host.caches.l2, "last": host.caches.last },
+        "kernels": host.kernels,
+        "transports": host.transports,
+        "settings": effective(settings),
+        "ignored": settings.ignored,
+    });
+    format!("{report:#}")
+}
+
+fn as_text(host: &Host, settings: &Settings) -> String {
+    let [l1, l2, last] = [host.caches.l1, host.caches.l2, host.caches.last].map(|bytes| bytes / 1024);
+    let mut kernels = host.kernels.clone();
+    kernels[0] += " (in use)";
+    let mut lines = vec![
+        ("Version", format!("ccl-rs {}", env!("CARGO_PKG_VERSION"))),
+        ("CPU", cpu_model()),
+        ("Cores", format!("{} usable, on CPUs {}", host.cores, cpu_list(&host.cpus))),
+        ("Caches", format!("L1 {l1} KiB, L2 {l2} KiB, last level {last} KiB")),
+        ("Kernels", kernels.join(", ")),
+        ("Transports", host.transports.join(", ")),
+    ];
+    let effective = effective(settings);
+    lines.extend(effective.iter().map(|(name, value)| match value {
+        Value::Null => (name.as_str(), "not set".into()),
+        Value::String(text) => (name.as_str(), text.clone()),
+        other => (name.as_str(), other.to_string()),
+    }));
+    if !settings.ignored.is_empty() {
+        lines.push(("Ignored", settings.ignored.join(", ")));
+    }
+    lines.iter().map(|(label, value)| format!("{label:<15} {value}")).collect::<Vec<_>>().join("\n")
+}
+
+/// The settings by their variables' names. They come from what was parsed, which holds no secret.
+fn effective(settings: &Settings) -> Map<String, Value> {
+    let mut values = Map::new();
+    values.insert("CCL_LOG_LEVEL".into(), json!(settings.log_level.to_string()));
+    values
+        .insert("CCL_LOG_FILE".into(), json!(settings.log_file.as_ref().map(|path| path.to_string_lossy())));
+    values.insert("CCL_TIMEOUT".into(), json!(settings.timeout.map(|timeout| timeout.as_secs_f64())));
+    for collective in ccl::Collective::ALL {
+        let chosen = settings.overrides.iter().filter(|choice| choice.collective == *collective);
+        let ranges: Vec<_> = chosen.map(algorithm_range).collect();
+        if !ranges.is_empty() {
+            values.insert(format!("CCL_{collective}").to_uppercase(), json!(ranges.join(";")));
+        }
+    }
+    values
+}
+
+fn algorithm_range(choice: &Override) -> String {
+    let end = if *choice.bytes.end() == usize::MAX { "max".into() } else { choice.bytes.end().to_string() };
+    format!("{}:{}-{end}", choice.algorithm, choice.bytes.start())
+}
+
+/// Rising CPU numbers in the kernel's notation, such as `0-3,8`.
+fn cpu_list(cpus: &[usize]) -> String {
+    let runs = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}

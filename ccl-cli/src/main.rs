@@ -1,0 +1,33 @@
+//! The `ccl` command.
+
+mod bench;
+mod info;
+mod launch;
+mod output;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+/// Collective communication for distributed deep learning.
+#[derive(Parser)]
+#[command(name = "ccl", version)]
+enum Command {
+    /// Start a program as the ranks of one job on this host
+    Run(launch::Arguments),
+    /// Time a collective and check its results, with the flags and columns of nccl-tests
+    Bench(bench::Arguments),
+    /// Show the CPU, kernels, transports and settings
+    Info(info::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => launch::run(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
+        Command::Info(arguments) => info::run(&arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::complain(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
