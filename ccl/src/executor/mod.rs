@@ -79,7 +79,7 @@ impl Executor {
             unfinished: 0,
             sent: vec![0; size].into(),
             received: vec![0; size].into(),
-            spare_progress: Vec::new(),
+            spare_progress: vec![Progress::with_room(size)],
             spare_starts: Vec::new(),
         });
         let selection = Selection::new(&topology, &settings.overrides);

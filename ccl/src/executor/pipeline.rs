@@ -39,6 +39,20 @@ pub struct Progress {
     scratch: Vec<CacheLine>,
 }
 
+impl Progress {
+    /// Room for any plan among `ranks` ranks, so that a short call that must wait allocates nothing either.
+    pub fn with_room(ranks: usize) -> Self {
+        let (tasks, transfers) = (4 * ranks, 2 * ranks);
+        Self {
+            open: Vec::with_capacity(tasks),
+            positions: Vec::with_capacity(tasks),
+            inflows: Vec::with_capacity(transfers),
+            outflows: Vec::with_capacity(transfers),
+            scratch: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct CacheLine(#[expect(dead_code, reason = "it is reached through pointers")] [u8; 64]);

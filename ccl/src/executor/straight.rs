@@ -4,9 +4,9 @@
 //! from there. So it needs to know nothing of long waits, mismatches or flow control.
 
 use super::operation::{Operation, PerSource, Piece};
-use ccl_core::Rank;
 use ccl_core::plan::{Plan, Task};
 use ccl_core::schedule::Place;
+use ccl_core::{Rank, Stage};
 use ccl_transport::{Arrival, Channel, Links};
 use std::ptr::null_mut;
 
@@ -18,9 +18,6 @@ const PATIENT_POLLS: u32 = 256;
 /// Returns how many of the plan's tasks it finished.
 #[inline(always)]
 pub fn run(plan: &Plan, operation: &Operation, links: &mut Links, may_spin: bool) -> usize {
-    if plan.scratch_blocks > 0 {
-        return 0;
-    }
     plan.tasks.iter().take_while(|task| run_task(plan, task, operation, links, may_spin).is_some()).count()
 }
 
@@ -34,7 +31,8 @@ fn run_task(
 ) -> Option<()> {
     let count = operation.block(task.extent).1;
     let (bytes, label) = (count * operation.job.data_type.size(), operation.label(count));
-    if bytes > operation.protocol.fragment {
+    // Accumulators are wider than elements, and need scratch.
+    if bytes > operation.protocol.fragment || !matches!(task.fold, None | Some(Stage::Whole)) {
         return None;
     }
     let (mut sources, mut arrivals) = (PerSource::new(), PerSource::new());

@@ -3,7 +3,7 @@
 use super::Executor;
 use super::operation::Operation;
 use super::pipeline::Pipeline;
-use ccl_core::{Collective, Error, ErrorKind, LogLevel, Rank, RankList, Result, Signature};
+use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, RankList, Result, Signature};
 use ccl_transport::{PeerState, TICK};
 use std::time::Duration;
 
@@ -40,20 +40,19 @@ impl Round {
     pub fn examine(&self, executor: &Executor, pipeline: &Pipeline) -> Result<()> {
         let (operation, rank) = (&pipeline.operation, executor.rank);
         let is_collective = !operation.job.collective.is_point_to_point();
-        let mut awaited: Vec<Rank> = {
+        let (mut is_awaited, mut is_in_call) = ([false; MAX_RANKS], [false; MAX_RANKS]);
+        {
             let state = executor.lock()?;
             if is_collective {
                 executor.roster.post_waiting(operation.number, operation.signature);
             }
-            pipeline.awaited(&state.links).collect()
-        };
-        awaited.sort_unstable();
-        awaited.dedup();
+            pipeline.awaited(&state.links).for_each(|peer| is_awaited[peer] = true);
+        }
+        let awaited = (0..executor.topology.size()).filter(|&peer| is_awaited[peer]);
 
         let call = Name(operation);
         let lost = |message: String| Err(Error::new(ErrorKind::PeerLost, message));
-        let mut late = Vec::new();
-        for &peer in &awaited {
+        for peer in awaited.clone() {
             match executor.roster.state(peer, self.is_thorough) {
                 // Its error names the rank at fault, which the peer itself may not be.
                 PeerState::Failed(error) => return Err(error),
@@ -65,29 +64,34 @@ impl Round {
                         "rank {peer} (pid {pid}) died while rank {rank} needed it in {call}"
                     ));
                 }
-                PeerState::Present { slept_in: Some((number, theirs)), .. }
-                    if is_collective && number == operation.number && theirs != operation.signature =>
-                {
-                    return Err(mismatch(operation, (rank, operation.signature), (peer, theirs)));
+                PeerState::Present { .. } if !is_collective => {}
+                PeerState::Present { finished, slept_in } => {
+                    let theirs =
+                        slept_in.filter(|&(number, _)| number == operation.number).map(|(_, theirs)| theirs);
+                    if let Some(theirs) = theirs.filter(|&theirs| theirs != operation.signature) {
+                        return Err(mismatch(operation, (rank, operation.signature), (peer, theirs)));
+                    }
+                    if finished > operation.number {
+                        let message = format_args!(
+                            "rank {peer} made another call than rank {rank}'s {call}, and has gone on"
+                        );
+                        return Err(Error::new(ErrorKind::Mismatch, message));
+                    }
+                    is_in_call[peer] = theirs.is_some();
                 }
-                PeerState::Present { finished, .. } if is_collective && finished > operation.number => {
-                    let message = format_args!(
-                        "rank {peer} made another call than rank {rank}'s {call}, and has gone on"
-                    );
-                    return Err(Error::new(ErrorKind::Mismatch, message));
-                }
-                PeerState::Present { slept_in: Some((number, _)), .. }
-                    if is_collective && number == operation.number => {}
-                PeerState::Present { .. } => late.push(peer),
             }
         }
-        let late = RankList(if late.is_empty() { awaited } else { late });
-        let report = format_args!("rank {rank} has waited {:.1?} for {late} in {call}", self.waited);
+        let report = || {
+            // A peer that sleeps in this call is itself kept waiting, so it is blamed only for want of another.
+            let late: Vec<_> = awaited.clone().filter(|&peer| !is_in_call[peer]).collect();
+            let late = RankList(if late.is_empty() { awaited.clone().collect() } else { late });
+            format!("rank {rank} has waited {:.1?} for {late} in {call}", self.waited)
+        };
         if executor.timeout.is_some_and(|timeout| self.waited >= timeout) {
-            return Err(Error::new(ErrorKind::Timeout, report));
+            return Err(Error::new(ErrorKind::Timeout, report()));
         }
         if self.warns {
-            executor.log.write(LogLevel::Warn, report);
+            executor.log.write(LogLevel::Warn, report());
         }
         Ok(())
     }

@@ -1,0 +1,120 @@
+//! Seeded random calls of every collective, type and operation, each checked to the bit.
+
+use crate::support::case::Case;
+use crate::support::{deny_reading_other_processes, processes, settings, threads, threads_with};
+use ccl::{Collective, Communicator, DataType, Op};
+use fastrand::Rng;
+
+fn run_random(world: &Communicator, cases: usize, most_bytes: usize) {
+    let mut random = Rng::with_seed((world.size() + most_bytes) as u64);
+    (0..cases).for_each(|_| Case::random(&mut random, world.size(), most_bytes).run(world));
+}
+
+#[test]
+fn short_calls_between_threads() {
+    for size in [1, 2, 3, 4, 7, 8, 9, 17] {
+        threads(size, |world| run_random(world, 4000 / size, 4096));
+    }
+}
+
+#[test]
+fn long_calls_between_processes() {
+    for size in [1, 2, 3, 5, 8, 11] {
+        processes(size, |world| run_random(world, 600 / size, 4 << 20));
+    }
+}
+
+#[test]
+fn calls_larger_than_the_cache() {
+    for size in [2, 3] {
+        processes(size, |world| {
+            for (seed, &collective) in (0..).zip(Collective::ALL).filter(|(_, c)| !c.is_point_to_point()) {
+                let count = world.topology().caches().last.min(64 << 20) / 4 + 13;
+                Case { collective, data_type: DataType::F32, op: Op::Sum, root: 1, count, seed }.run(world);
+            }
+        });
+    }
+}
+
+#[test]
+fn seventy_ranks() {
+    threads(70, |world| run_random(world, 40, 1 << 20));
+}
+
+#[test]
+fn every_algorithm_gives_the_same_bits() {
+    for algorithm in ["recursive_doubling", "tree", "blockwise", "flat"] {
+        let chosen =
+            ["CCL_ALLREDUCE", "CCL_REDUCE", "CCL_BCAST", "CCL_BARRIER"].map(|name| (name, algorithm));
+        for size in [1, 2, 5, 9, 19, 34] {
+            threads_with(size, &settings(&chosen), |world| {
+                let mut random = Rng::with_seed(size as u64);
+                let cases = std::iter::repeat_with(|| Case::random(&mut random, size, 1 << 20));
+                let has_choice = |case: &Case| ccl::Algorithm::of(case.collective).len() > 1;
+                cases.filter(has_choice).take(12 + 200 / size).for_each(|case| case.run(world));
+            });
+        }
+    }
+}
+
+#[test]
+fn ranks_that_arrive_at_different_times() {
+    threads(4, |world| {
+        let (mut shared, mut own) = (Rng::with_seed(5), Rng::with_seed(world.rank() as u64));
+        for _ in 0..300 {
+            std::thread::sleep(std::time::Duration::from_micros([0, 0, 0, 100, 3000][own.usize(..5)]));
+            Case::random(&mut shared, 4, 1 << 20).run(world);
+        }
+    });
+}
+
+/// Each collective that lends its buffers, at a size where it does.
+fn run_lending_calls(world: &Communicator) {
+    use Collective::*;
+    for (seed, collective) in
+        (0..).zip([Alltoall, Allgather, Alltoallv, Gather, Scatter, Broadcast].repeat(3))
+    {
+        Case {
+            collective,
+            data_type: DataType::I16,
+            op: Op::Sum,
+            root: seed as usize % 2,
+            count: 1_500_001,
+            seed,
+        }
+        .run(world);
+    }
+}
+
+#[test]
+fn reading_other_processes_is_denied_after_joining() {
+    for size in [2, 3] {
+        processes(size, |world| {
+            run_lending_calls(world);
+            if world.rank() == 1 {
+                deny_reading_other_processes();
+            }
+            run_lending_calls(world);
+        });
+    }
+}
+
+/// Each rank is process 1 there, so reading "the peer" by its number would read oneself.
+#[test]
+fn ranks_in_separate_pid_namespaces() {
+    use crate::support::Child;
+    let id = ccl::UniqueId::new().unwrap();
+    let start = |rank| {
+        Child::fork(|| {
+            // SAFETY: it touches no memory, and this child has one thread, as a user namespace requires.
+            let entered = unsafe {
+                libc::unshare(libc::CLONE_NEWPID) == 0
+                    || libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWPID) == 0
+            };
+            assert!(entered, "this test needs root or user namespaces");
+            let join = || Communicator::join_with(&id, rank, 2, &settings(&[])).unwrap();
+            assert!(Child::fork(|| run_lending_calls(&join())).succeeds());
+        })
+    };
+    assert_eq!([0, 1].map(start).map(Child::succeeds), [true; 2]);
+}

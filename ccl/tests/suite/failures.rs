@@ -1,0 +1,156 @@
+//! A call that cannot succeed fails, and says why.
+
+use crate::support::{Child, die, processes, settings, threads, threads_with, try_processes};
+use ccl::{Communicator, ErrorKind, Op, Result};
+use std::thread::sleep;
+use std::time::Duration;
+
+#[track_caller]
+fn assert_fails(outcome: Result<()>, kind: ErrorKind, words: &[&str]) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)), "{error}");
+}
+
+type Calls = fn(&Communicator, usize) -> Result<()>;
+
+#[test]
+fn one_rank_makes_another_call() {
+    let odd_calls: [(Calls, &str); 6] = [
+        (|world, n| world.allreduce(&mut vec![0f32; n + 1], Op::Sum), "allreduce(count"),
+        (|world, _| world.allreduce(&mut [0f32; 0], Op::Sum), "count 0"),
+        (|world, n| world.allreduce(&mut vec![0i32; n], Op::Sum), "i32"),
+        (|world, n| world.allreduce(&mut vec![0f32; n], Op::Max), "max"),
+        (|world, n| world.broadcast(&mut vec![0f32; n], 0), "broadcast"),
+        (|world, _| world.barrier(), "barrier"),
+    ];
+    for (size, count) in [(3, 4), (3, 500_000), (12, 4)] {
+        for (odd_call, word) in odd_calls {
+            threads(size, |world| {
+                world.barrier().unwrap();
+                let usual = || world.allreduce(&mut vec![0f32; count], Op::Sum);
+                let outcome = if world.rank() == 1 { odd_call(world, count) } else { usual() };
+                assert_fails(outcome, ErrorKind::Mismatch, &["call 2", "rank 1 called", word, "f32, sum"]);
+                assert_fails(world.barrier(), ErrorKind::Mismatch, &["call 2"]);
+                assert!(world.status().is_err());
+            });
+        }
+    }
+}
+
+#[test]
+fn each_rank_waits_for_another_root() {
+    threads(2, |world| {
+        let outcome = world.broadcast(&mut [0u8; 8], 1 - world.rank());
+        assert_fails(outcome, ErrorKind::Mismatch, &["root 0", "root 1"]);
+    });
+}
+
+#[test]
+fn a_rank_that_only_sent_has_gone_on() {
+    let done = std::sync::Barrier::new(3);
+    threads(3, |world| {
+        let outcome = world.reduce(&mut [1u8], Op::Sum, [0, 0, 1][world.rank()]);
+        done.wait();
+        if world.rank() == 0 {
+            assert_fails(outcome, ErrorKind::Mismatch, &["rank 2", "root 0"]);
+        }
+    });
+}
+
+#[test]
+fn a_pair_disagrees_on_a_count() {
+    threads(2, |world| match world.rank() {
+        0 => world.send(&[0u8; 3], 1).unwrap(),
+        _ => assert_fails(world.recv(&mut [0u8; 4], 0), ErrorKind::Mismatch, &["count 3", "count 4"]),
+    });
+    let outcomes = threads(2, |world| {
+        let expected = [[1, 1], [0, 1]][world.rank()];
+        world.alltoallv((&[0u8; 2], &mut vec![0; expected.iter().sum()]), &[1, 1], &expected)
+    });
+    assert_fails(outcomes[1].clone(), ErrorKind::Mismatch, &["count 1", "count 0"]);
+}
+
+#[test]
+fn every_survivor_names_the_rank_that_died() {
+    for (size, victim, count) in [(3, 0, 1), (3, 2, 1 << 20), (10, 7, 1)] {
+        let survived = try_processes(size, &settings(&[]), |world| {
+            if world.rank() == victim {
+                std::thread::spawn(|| (sleep(Duration::from_millis(30)), die()));
+            }
+            let mut data = vec![0u32; count];
+            let outcome = std::iter::repeat(()).try_for_each(|()| world.allreduce(&mut data, Op::Sum));
+            assert_fails(outcome, ErrorKind::PeerLost, &[&format!("rank {victim} (pid")]);
+        });
+        assert_eq!(survived, (0..size).map(|rank| rank != victim).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_rank_leaves_early() {
+    threads(3, |world| {
+        if world.rank() != 1 {
+            assert_fails(world.barrier(), ErrorKind::PeerLost, &["rank 1 left", "barrier"]);
+        }
+    });
+}
+
+#[test]
+fn what_a_rank_sent_before_it_ended_arrives() {
+    for count in [10, 16 << 20] {
+        let succeeded = try_processes(3, &settings(&[]), |world| {
+            let mut data = vec![world.rank() as u32 + 7; count];
+            if world.rank() == 2 {
+                sleep(Duration::from_millis(400));
+            }
+            world.broadcast(&mut data, 0).unwrap();
+            assert!(data.iter().all(|&value| value == 7));
+            if world.rank() == 0 {
+                die();
+            }
+        });
+        assert_eq!(succeeded, [false, true, true]);
+    }
+}
+
+#[test]
+fn a_timeout_names_the_late_rank_and_not_those_who_wait_for_it() {
+    let done = std::sync::Barrier::new(3);
+    threads_with(3, &settings(&[("CCL_TIMEOUT", "2")]), |world| {
+        let outcome = (world.rank() != 2).then(|| world.allreduce(&mut vec![0f32; 100_000], Op::Sum));
+        done.wait();
+        outcome
+            .into_iter()
+            .for_each(|outcome| assert_fails(outcome, ErrorKind::Timeout, &["for rank 2 in call 1"]));
+    });
+}
+
+#[test]
+fn a_buffer_is_not_read_once_its_owner_has_given_up() {
+    let gave_up = std::sync::Barrier::new(2);
+    threads_with(2, &settings(&[("CCL_TIMEOUT", "1")]), |world| {
+        let mut data = vec![1u8; 64 << 20];
+        if world.rank() == 0 {
+            assert_fails(world.send(&data, 1), ErrorKind::Timeout, &["rank 1"]);
+            data.fill(2);
+        }
+        gave_up.wait();
+        if world.rank() == 1 {
+            assert_fails(world.recv(&mut data, 0), ErrorKind::Timeout, &["rank 1"]);
+        }
+        gave_up.wait();
+    });
+}
+
+#[test]
+fn a_forked_child_cannot_disturb_its_parent() {
+    processes(2, |world| {
+        let child = Child::fork(|| {
+            assert_fails(world.barrier(), ErrorKind::InvalidUsage, &["forked"]);
+            // SAFETY: the child exits without using the original again.
+            drop(unsafe { std::ptr::read(world) });
+        });
+        assert!(child.succeeds());
+        sleep(Duration::from_millis(150 * world.rank() as u64));
+        world.barrier().unwrap();
+    });
+}

@@ -1,0 +1,10 @@
+//! Tests of the Rust API, with real threads and processes.
+
+mod arguments;
+mod conformance;
+mod failures;
+mod groups;
+mod joining;
+mod resources;
+mod results;
+mod support;
