@@ -77,7 +77,7 @@ pub struct Arguments {
     /// A rank, or all
     #[arg(short, long, default_value = "0", value_parser = root)]
     root: Choice<Rank>,
-    /// Checked calls at each size; 0 checks nothing
+    /// Checked iterations at each size; 0 checks nothing
     #[arg(short, long, value_name = "N", default_value_t = 1)]
     pub check: usize,
     /// Whose time to report

@@ -130,11 +130,11 @@ mod tests {
 
     #[test]
     fn narrow_floats_fold_without_rounding_at_any_rank_count() {
-        let narrow: [(DataType, fn(f64) -> f64); 2] = [
-            (DataType::F16, |x| f16::from_f64(x).to_f64()),
-            (DataType::Bf16, |x| bf16::from_f64(x).to_f64()),
-        ];
-        for (data_type, round) in narrow {
+        for data_type in [DataType::F16, DataType::Bf16] {
+            let round = |x| match data_type {
+                DataType::F16 => f16::from_f64(x).to_f64(),
+                _ => bf16::from_f64(x).to_f64(),
+            };
             for (ranks, op) in [1, 2, 7, 33, 1024].into_iter().flat_map(|n| [(n, Op::Sum), (n, Op::Prod)]) {
                 let pattern = Pattern { data_type, op: Some(op), ranks, seed: 0 };
                 for position in 0..500 {

@@ -1,0 +1,7 @@
+//! The `ccl` command, as real processes.
+
+mod bench;
+mod harness;
+mod info;
+mod run;
+mod signals;
