@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.19)
+project(uses_oneccl C)
+
+foreach(unsatisfied 2023 2021...2022.1 2021...<2022.2)
+  find_package(oneCCL ${unsatisfied} QUIET)
+  if(oneCCL_FOUND)
+    message(FATAL_ERROR "oneCCL ${oneCCL_VERSION} was accepted as ${unsatisfied}")
+  endif()
+endforeach()
+find_package(oneCCL 2021.17 REQUIRED)
+find_package(oneCCL 2022.2.0 EXACT REQUIRED)
+
+set(example ../../../ccl-capi/examples/allreduce.c)
+add_executable(shared ${example})
+target_link_libraries(shared PRIVATE oneCCL)
+add_executable(static ${example})
+target_link_libraries(static PRIVATE oneCCL::static)
