@@ -5,7 +5,7 @@ use ccl::{DataType, ErrorKind, Op};
 use std::ffi::{CStr, c_int};
 
 /// The release of oneCCL whose interface this is: 2022.2.0.
-pub const VERSION: c_int = 2022_02_00;
+pub const VERSION: c_int = 20_220_200;
 
 pub const UNIQUE_ID_BYTES: usize = 4096;
 
