@@ -70,8 +70,11 @@ mod tests {
     use ccl_core::{Caches, Settings};
 
     fn selection(ranks: usize, allreduce: &str) -> Selection {
-        let topology =
-            Topology::new(&vec![None; ranks], ranks, Caches { l1: 32 << 10, l2: 1 << 20, last: 32 << 20 });
+        let topology = Topology::new(
+            &vec![None; ranks],
+            ranks,
+            Caches { l1: 32 << 10, l2: 1 << 20, last: 32 << 20, sharers: 8 },
+        );
         Selection::new(&topology, &Settings::parse([("CCL_ALLREDUCE", allreduce)]).unwrap().overrides)
     }
 

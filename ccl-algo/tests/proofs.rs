@@ -7,7 +7,7 @@ use ccl_core::{Algorithm, Caches, Collective, Stage, Topology};
 
 fn topology(ranks: usize, node: impl FnMut(usize) -> Option<u32>) -> Topology {
     let nodes: Vec<_> = (0..ranks).map(node).collect();
-    Topology::new(&nodes, ranks, Caches { l1: 32 << 10, l2: 1 << 20, last: 32 << 20 })
+    Topology::new(&nodes, ranks, Caches { l1: 32 << 10, l2: 1 << 20, last: 32 << 20, sharers: 8 })
 }
 
 fn prove_all(topology: &Topology, roots: &[usize], in_place: impl Fn(usize) -> bool) {

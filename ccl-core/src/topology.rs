@@ -13,6 +13,8 @@ pub struct Caches {
     pub l2: usize,
     /// The last level, which cores share.
     pub last: usize,
+    /// How many CPUs share the last level.
+    pub sharers: usize,
 }
 
 /// The ranks of a communicator, and the machine under them.

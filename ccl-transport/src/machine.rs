@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// For sandboxes that hide `/sys`.
-const TYPICAL_CACHES: Caches = Caches { l1: 32 << 10, l2: 1 << 20, last: 32 << 20 };
+const TYPICAL_CACHES: Caches = Caches { l1: 32 << 10, l2: 1 << 20, last: 32 << 20, sharers: 16 };
 
 /// Where one rank runs.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -56,7 +56,12 @@ impl Placement {
         let mut cgroups = HashSet::new();
         let quota: f64 = all.iter().filter(|rank| cgroups.insert(rank.cgroup)).map(|rank| rank.quota).sum();
         let least = |size: fn(&Caches) -> usize| all.iter().map(|rank| size(&rank.caches)).min().unwrap_or(0);
-        let caches = Caches { l1: least(|c| c.l1), l2: least(|c| c.l2), last: least(|c| c.last) };
+        let caches = Caches {
+            l1: least(|c| c.l1),
+            l2: least(|c| c.l2),
+            last: least(|c| c.last),
+            sharers: least(|c| c.sharers),
+        };
         let nodes: Vec<_> = all.iter().map(Self::node).collect();
         Topology::new(&nodes, cpus.min(quota as usize).max(1), caches)
     }
@@ -78,12 +83,24 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
 
 fn caches(cpu: usize) -> Option<Caches> {
     let folders = (0..).map(|index| cpu_folder(cpu).join(format!("cache/index{index}")));
-    let sizes = folders
+    let levels: Vec<_> = folders
         .map_while(|folder| Some((read(folder.join("type"))?, folder)))
-        .filter(|(kind, _)| kind != "Instruction")
-        .map(|(_, folder)| Some(read(folder.join("size"))?.strip_suffix('K')?.parse::<usize>().ok()? << 10));
-    let sizes = sizes.collect::<Option<Vec<_>>>()?;
-    Some(Caches { l1: *sizes.first()?, l2: *sizes.get(1)?, last: *sizes.last()? })
+        .filter_map(|(kind, folder)| (kind != "Instruction").then_some(folder))
+        .collect();
+    let size =
+        |level: &PathBuf| Some(read(level.join("size"))?.strip_suffix('K')?.parse::<usize>().ok()? << 10);
+    let last = levels.last()?;
+    let sharers = read(last.join("shared_cpu_map"))?
+        .chars()
+        .filter_map(|digit| digit.to_digit(16))
+        .map(u32::count_ones)
+        .sum::<u32>();
+    Some(Caches {
+        l1: size(&levels[0])?,
+        l2: size(levels.get(1)?)?,
+        last: size(last)?,
+        sharers: sharers.max(1) as usize,
+    })
 }
 
 fn common_node(cpus: &[usize]) -> Option<u32> {

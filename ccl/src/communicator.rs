@@ -84,9 +84,9 @@ impl Communicator {
     }
 
     /// Runs a call to its end.
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, call: Call) -> Result<()> {
-        self.executor.run(call)
+        self.executor.run(&mut self.executor.check(call)?)
     }
 }
 

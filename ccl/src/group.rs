@@ -28,10 +28,12 @@ use std::marker::PhantomData;
 #[must_use = "a group does nothing until it is run"]
 pub struct Group<'a> {
     strands: Vec<Strand<'a>>,
-    /// Which strand has the calls that must keep their order. `None` stands for all collectives.
-    index: HashMap<(*const Executor, Option<(Collective, Rank)>), usize>,
+    index: HashMap<(*const Executor, Queue), usize>,
     buffers: PhantomData<Call<'a>>,
 }
+
+/// Calls on a communicator that keep their order: its sends or receives with one peer, or else its collectives.
+type Queue = Option<(Collective, Rank)>;
 
 impl<'a> Group<'a> {
     /// A group with no calls.

@@ -38,13 +38,6 @@ impl Region {
             (self.starts[block], self.starts[block + 1] - self.starts[block])
         }
     }
-
-    /// Cuts a buffer that is one block for the caller into `blocks` for an algorithm.
-    #[inline]
-    pub fn divide(&mut self, blocks: usize) {
-        // Whole cache lines, so that each block is aligned as well as the buffer is.
-        self.block = self.total.div_ceil(blocks).next_multiple_of(64);
-    }
 }
 
 /// What a buffer holds on one rank.
@@ -88,7 +81,7 @@ macro_rules! invalid {
 
 impl Job {
     /// `spare` gives an empty vector for the starts of uneven blocks, which it may have kept from an earlier job.
-    #[inline]
+    #[inline(always)]
     pub fn new(call: Call, rank: Rank, size: usize, mut spare: impl FnMut() -> Vec<usize>) -> Result<Self> {
         let Shape { collective, data_type, op, root, count, send_counts, recv_counts } = call.shape;
         let root = if collective.is_rooted() || collective.is_point_to_point() { root } else { 0 };
@@ -154,6 +147,20 @@ impl Job {
         }
         let count = if collective.is_uneven() || collective == Collective::Barrier { 0 } else { count };
         Ok(Self { collective, data_type, op, root, count, input, output, in_place })
+    }
+
+    /// Cuts buffers that are one block for the caller into `blocks` for an algorithm.
+    #[inline]
+    pub fn divide(&mut self, blocks: usize) {
+        // Whole cache lines, so that each block is aligned as well as the buffer is.
+        let block = self.count.div_ceil(blocks).next_multiple_of(64);
+        (self.input.block, self.output.block) = (block, block);
+    }
+
+    /// Moves the job out from behind a reference.
+    pub fn take(&mut self) -> Self {
+        let take = |region: &mut Region| Region { starts: std::mem::take(&mut region.starts), ..*region };
+        Self { input: take(&mut self.input), output: take(&mut self.output), ..*self }
     }
 }
 

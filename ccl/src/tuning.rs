@@ -33,7 +33,7 @@ impl Tuning {
         Self {
             slot_bytes: knob("K_SLOT", slot_bytes),
             least_fragment: knob("K_LEAST", caches.l1 / 4).min(slot_bytes),
-            stream_from: knob("K_STREAM", caches.last / 4),
+            stream_from: knob("K_STREAM", caches.last / caches.sharers.min(topology.size())),
             lend_from: knob("K_LEND", usize::MAX),
             pieces: knob("K_PIECES", 8),
         }
@@ -52,10 +52,15 @@ impl Tuning {
         } else {
             self.slot_bytes
         };
+        let footprint = if job.in_place {
+            job.input.total.max(job.output.total)
+        } else {
+            job.input.total + job.output.total
+        };
         let lends = algorithm == Algorithm::Flat && !job.collective.reduces();
         Protocol {
             fragment,
-            streams: job.output.total * width >= self.stream_from,
+            streams: footprint * width >= self.stream_from,
             lend_from: if lends { self.lend_from } else { usize::MAX },
         }
     }

@@ -3,18 +3,20 @@
 //! Frameworks turn on flush-to-zero, and a debugger's user may unmask exceptions. The compiler assumes the
 //! default mode, so between a change and its undoing all arithmetic stays behind a kernel's function pointer.
 
+use std::marker::PhantomData;
+
 /// Puts the caller's mode back when dropped, if it was not the default.
-pub struct Restore(Option<control::Word>);
+pub struct Restore(Option<control::Word>, PhantomData<*const ()>); // The mode is one thread's.
 
 /// Rounds to nearest-even, keeps subnormals and masks exceptions, until the result is dropped.
 #[inline(always)]
 pub fn use_default() -> Restore {
     let found = control::read();
     if found & control::MODE_BITS == control::DEFAULT {
-        return Restore(None);
+        return Restore(None, PhantomData);
     }
     control::write(control::DEFAULT);
-    Restore(Some(found))
+    Restore(Some(found), PhantomData)
 }
 
 impl Drop for Restore {

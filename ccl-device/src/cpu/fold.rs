@@ -14,19 +14,32 @@ pub type Kernel = unsafe fn(sources: &[*const u8], to: &Targets, range: Range<us
 /// From this many elements on, aligning the stores gains more than a second call of the kernel costs.
 const WORTH_ALIGNING: usize = 1024;
 
-/// The kernel for one data type, operation and stage.
+/// An entry of the table of kernels.
 #[derive(Clone, Copy, Debug)]
-pub struct Fold {
+pub struct Entry {
     pub(super) kernel: Kernel,
     pub(super) result_size: u8,
     pub(super) is_float: bool,
 }
 
+/// The kernel for one data type, operation and stage.
+///
+/// The thread is in the default floating-point mode while this exists. Reading the mode takes as long as a
+/// short fold, and so can be done while the sources are still on their way.
+pub struct Fold {
+    entry: Entry,
+    _mode: Option<float_mode::Restore>,
+}
+
 impl Fold {
+    #[inline]
+    pub(super) fn new(entry: Entry) -> Self {
+        Self { entry, _mode: entry.is_float.then(float_mode::use_default) }
+    }
+
     /// Folds `count` elements of the sources from left to right, and stores the result in the targets.
     ///
-    /// An average that this stage finishes is divided by `ranks`. The thread's floating-point mode neither
-    /// affects the result nor changes. Pointers need no alignment.
+    /// An average that this stage finishes is divided by `ranks`. Pointers need no alignment.
     ///
     /// # Safety
     ///
@@ -34,31 +47,30 @@ impl Fold {
     /// each target writable for `count` elements or accumulators, as the stage says. A target may be the very
     /// same range as a source, but must not otherwise overlap a source or the other target.
     #[inline]
-    pub unsafe fn run(self, sources: &[*const u8], to: Targets, count: usize, ranks: usize) {
+    pub unsafe fn run(&self, sources: &[*const u8], to: Targets, count: usize, ranks: usize) {
         debug_assert!(!sources.is_empty() && ranks > 0);
-        let _mode = self.is_float.then(float_mode::use_default);
         // SAFETY: the caller vouches for the ranges, and a `Fold` exists only if the CPU has its
         // instructions.
         unsafe {
             if to.stream || count >= WORTH_ALIGNING {
                 self.run_aligned(sources, to, count, ranks);
             } else {
-                (self.kernel)(sources, &to, 0..count, ranks);
+                (self.entry.kernel)(sources, &to, 0..count, ranks);
             }
         }
     }
 
     /// Folds up to the first cache line of `to.main`, then the rest.
-    unsafe fn run_aligned(self, sources: &[*const u8], to: Targets, count: usize, ranks: usize) {
-        let (gap, shift) = (to.bytes_before_line(), self.result_size.trailing_zeros());
+    unsafe fn run_aligned(&self, sources: &[*const u8], to: Targets, count: usize, ranks: usize) {
+        let (gap, shift) = (to.bytes_before_line(), self.entry.result_size.trailing_zeros());
         let can_align = gap.trailing_zeros() >= shift;
         let (head, to) = if can_align { (count.min(gap >> shift), to) } else { (0, to.cached()) };
         // SAFETY: the two ranges make up the caller's, and only one that starts a cache line is streamed.
         unsafe {
             if head > 0 {
-                (self.kernel)(sources, &to.cached(), 0..head, ranks);
+                (self.entry.kernel)(sources, &to.cached(), 0..head, ranks);
             }
-            (self.kernel)(sources, &to, head..count, ranks);
+            (self.entry.kernel)(sources, &to, head..count, ranks);
         }
         to.fence();
     }

@@ -40,7 +40,7 @@ impl Kernels {
     /// Looks up the kernel for one stage of a reduction.
     #[inline]
     pub fn fold(self, data_type: DataType, op: Op, stage: Stage) -> Fold {
-        self.0.folds.get(data_type, op, stage)
+        Fold::new(self.0.folds.get(data_type, op, stage))
     }
 
     /// Copies `bytes` bytes to the targets, in one pass over the source.

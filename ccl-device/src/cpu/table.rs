@@ -6,7 +6,7 @@
 use ccl_core::{DataType, Op, Stage};
 use half::{bf16, f16};
 
-use super::fold::{Fold, Kernel};
+use super::fold::{Entry, Kernel};
 use super::format::{Float, Format, Plain};
 use super::integer_average::{Quotient, Total};
 use super::isa::{Compiled, Portable};
@@ -77,10 +77,10 @@ impl Table {
     }
 
     #[inline]
-    pub fn get(&self, data_type: DataType, op: Op, stage: Stage) -> Fold {
+    pub fn get(&self, data_type: DataType, op: Op, stage: Stage) -> Entry {
         let result_size =
             if stage.writes_accumulators() { data_type.accumulator_size(op) } else { data_type.size() };
-        Fold {
+        Entry {
             kernel: self.0[data_type as usize][op as usize][stage as usize],
             result_size: result_size as u8,
             is_float: data_type.is_float(),

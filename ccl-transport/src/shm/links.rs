@@ -4,7 +4,7 @@
 //! To receive, [`peek`](Links::peek), read the payload where it lies, and [`consume`](Links::consume).
 
 use super::Doorbell;
-use super::message::{Arrival, Form, Head, INLINE_BYTES, Message, Reply};
+use super::message::{Arrival, FIRST_LINE_BYTES, Form, Head, INLINE_BYTES, Message, Reply};
 use super::ring::{self, Consumer, Producer};
 use super::segment::Segment;
 use super::slots::{Pool, Slot};
@@ -12,6 +12,7 @@ use crate::{Channel, Label};
 use ccl_core::plan::Port;
 use ccl_core::{Rank, Signature};
 use std::collections::{HashMap, VecDeque};
+use std::mem::offset_of;
 use std::sync::Arc;
 
 /// A rank's ends of its links.
@@ -47,13 +48,13 @@ pub struct Space {
 
 impl Space {
     /// Where to write.
-    #[inline]
+    #[inline(always)]
     pub fn data(&self) -> *mut u8 {
         self.data
     }
 
     /// How much to write.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -79,13 +80,13 @@ impl Links {
     }
 
     /// The most payload that one message carries. It is the same on every rank.
-    #[inline]
+    #[inline(always)]
     pub fn fragment_bytes(&self) -> usize {
         self.segment.slot_bytes()
     }
 
     /// Room for one payload of `bytes` that goes to all of `ports`, if there is any now. It must be published.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, ports: &[Port], bytes: usize) -> Option<Space> {
         debug_assert!(bytes <= self.fragment_bytes());
         if !ports.iter().all(|port| self.has_room(port.peer)) {
@@ -101,7 +102,7 @@ impl Links {
 
     /// Room for an answer in the very memory that `arrival` came in, if that is possible. The answer must be as
     /// long as the arrival, and must be published before the arrival is consumed.
-    #[inline]
+    #[inline(always)]
     pub fn reserve_over(&mut self, ports: &[Port], arrival: &mut Arrival) -> Option<Space> {
         let (slot, head) = (arrival.gift()?, arrival.head);
         if !matches!(ports, [only] if only.peer == arrival.peer)
@@ -118,7 +119,7 @@ impl Links {
     }
 
     /// Sends what was written to `space`, on each port's lane of the label's channel.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, ports: &[Port], label: Label, space: Space) {
         let form = match (space.slot, ports) {
             (None, _) => Form::Inline,
@@ -145,8 +146,19 @@ impl Links {
         }
     }
 
+    /// Starts fetching the rest of the next message from `peer`, if `bytes` of payload take it past one cache
+    /// line. Polled together, its lines arrive together.
+    #[inline(always)]
+    pub fn prefetch(&self, peer: Rank, bytes: usize) {
+        if (FIRST_LINE_BYTES + 1..=INLINE_BYTES).contains(&bytes) {
+            let payload =
+                self.links[peer].incoming.oldest().cast::<u8>().wrapping_add(offset_of!(Message, payload));
+            (FIRST_LINE_BYTES..bytes).step_by(64).for_each(|offset| prefetch(payload.wrapping_add(offset)));
+        }
+    }
+
     /// The oldest waiting message from `peer` on `channel`. Messages on other channels don't hide it.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, peer: Rank, channel: Channel) -> Option<Arrival> {
         let link = &self.links[peer];
         if !link.set_aside.is_empty()
@@ -158,7 +170,7 @@ impl Links {
         Some(self.arrival(peer, position, message))
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrival(&self, peer: Rank, position: u32, message: &Message) -> Arrival {
         let (head, word) = (message.head, message.word());
         let data = match head.form() {
@@ -169,7 +181,7 @@ impl Links {
     }
 
     /// Finishes with a message, whose payload must not be read again.
-    #[inline]
+    #[inline(always)]
     pub fn consume(&mut self, arrival: Arrival) {
         let link = &mut self.links[arrival.peer];
         let Some(position) = arrival.position else { return link.drop_set_aside(arrival.head.channel) };
@@ -205,7 +217,7 @@ impl Links {
     /// Wakes the peers that sleep and may now have work. It must be called before waiting or returning.
     ///
     /// It is apart from sending because its fence waits for this core's writes to reach the peers.
-    #[inline]
+    #[inline(always)]
     pub fn wake_peers(&mut self) {
         if !self.to_wake.is_empty() {
             Doorbell::ring_all(self.to_wake.iter().map(|&peer| &self.segment.records()[peer].doorbell));
@@ -244,7 +256,7 @@ impl Links {
         self.post_word(peer, Head::new(form, 0, channel, Signature::default()), word)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_reply(&mut self, peer: Rank, channel: Channel) -> Option<Reply> {
         let arrival = self.peek(peer, channel)?;
         self.consume(arrival);
@@ -252,7 +264,7 @@ impl Links {
         Some(if arrival.head.form() == Form::Limit { Reply::Limit(word) } else { Reply::Borrowed(word) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_room(&mut self, peer: Rank) -> bool {
         if !self.links[peer].outgoing.has_room() {
             self.reclaim(peer);
@@ -267,7 +279,7 @@ impl Links {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_own_slot(&mut self, ports: &[Port]) -> Option<Slot> {
         if self.pool.wants_reclaiming() {
             ports.iter().for_each(|port| self.reclaim(port.peer));
@@ -278,9 +290,9 @@ impl Links {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_payload(&mut self, peer: Rank) -> *mut u8 {
-        self.links[peer].outgoing.next().cast::<u8>().wrapping_add(std::mem::offset_of!(Message, payload))
+        self.links[peer].outgoing.next().cast::<u8>().wrapping_add(offset_of!(Message, payload))
     }
 
     fn post_word(&mut self, peer: Rank, head: Head, word: usize) -> bool {
@@ -292,7 +304,7 @@ impl Links {
     }
 
     /// Completes the next cell to `peer`, and publishes it.
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, peer: Rank, head: Head, word: Option<u64>) {
         let outgoing = &mut self.links[peer].outgoing;
         assert!(outgoing.has_room());
@@ -306,7 +318,7 @@ impl Links {
         self.note_to_wake(peer);
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_to_wake(&mut self, peer: Rank) {
         if !std::mem::replace(&mut self.links[peer].is_to_wake, true) {
             self.to_wake.push(peer);
@@ -331,5 +343,16 @@ impl Link {
         {
             self.set_aside.remove(&channel);
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch reads nothing that the program sees, and cannot fault.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }

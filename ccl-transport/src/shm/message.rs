@@ -4,8 +4,11 @@ use super::slots::Slot;
 use crate::Channel;
 use ccl_core::{Rank, Signature};
 
-/// The most payload that travels inside a message. The first 32 bytes share a cache line with its stamp.
+/// The most payload that travels inside a message.
 pub const INLINE_BYTES: usize = 224;
+
+/// The payload that shares a cache line with the ring's stamp.
+pub const FIRST_LINE_BYTES: usize = 32;
 
 /// With the ring's stamp before it, the head takes 32 bytes and the whole 256.
 #[derive(Clone, Copy)]

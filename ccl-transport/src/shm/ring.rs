@@ -125,6 +125,12 @@ impl<T> Consumer<T> {
         self.ring().cells[index(position)].stamp.load(Acquire) == position.wrapping_add(1)
     }
 
+    /// The address of the oldest cell that is not consumed, which may not have been published.
+    #[inline]
+    pub fn oldest(&self) -> *const T {
+        (&raw const self.ring().cells[index(self.oldest)].body).cast()
+    }
+
     /// The oldest waiting cell that is `wanted`, with its position. It stays as it is until consumed.
     #[inline]
     pub fn find(&self, wanted: impl Fn(&T) -> bool) -> Option<(u32, &T)> {

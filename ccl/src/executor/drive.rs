@@ -60,16 +60,16 @@ impl<'a> Strand<'a> {
         let executor = self.executor;
         let state = &mut *executor.lock()?;
         let Some(pipeline) = &mut self.running else {
-            self.running = self.queued.pop_front().and_then(|job| executor.start(state, job, false));
+            self.running = self.queued.pop_front().and_then(|mut job| executor.start(state, &mut job, false));
             return Ok(true);
         };
         let moved = pipeline.sweep(executor.rank, &mut state.links)?
             || is_stalled && pipeline.make_room(&mut state.links);
         state.links.wake_peers();
-        if let Some((job, progress)) =
+        if let Some((mut job, progress)) =
             self.running.take_if(|pipeline| pipeline.is_finished()).map(Pipeline::into_parts)
         {
-            state.finish(executor, job);
+            state.finish(executor, &mut job);
             state.spare_progress.push(progress);
         }
         Ok(moved)
@@ -81,7 +81,7 @@ impl Drop for Strand<'_> {
     fn drop(&mut self) {
         if self.running.is_some() {
             let message = format_args!("rank {} panicked during a call", self.executor.rank);
-            self.executor.roster.post_failure(&Error::new(ErrorKind::PeerLost, message));
+            self.executor.fail(Error::new(ErrorKind::PeerLost, message));
         }
     }
 }

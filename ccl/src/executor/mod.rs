@@ -18,13 +18,13 @@ use crate::job::Job;
 use crate::log::Log;
 use crate::tuning::Tuning;
 use ccl_algo::Selection;
-use ccl_core::{Collective, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
+use ccl_core::{Algorithm, Collective, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
 use ccl_device::cpu::Kernels;
 use ccl_transport::{Links, Membership, Roster};
-use operation::Operation;
+use operation::{Operation, Terms};
 use pipeline::{Pipeline, Progress};
 use plans::Plans;
-use std::sync::{Mutex, MutexGuard};
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::time::Duration;
 
 /// What one rank of a communicator runs its calls with.
@@ -38,7 +38,8 @@ pub struct Executor {
     log: Log,
     roster: Roster,
     /// Held only while a call makes progress or spins briefly, never while it yields or sleeps.
-    state: Mutex<State>,
+    /// So a second thread yields for it, which spares every call the atomic exchange of a sleeping lock.
+    state: SpinMutex<State, spin::relax::Yield>,
 }
 
 struct State {
@@ -71,7 +72,7 @@ impl Executor {
             format_args!("{size} ranks in {groups} groups on {cores} cores, {kernels} kernels"),
         );
         let tuning = Tuning::new(&topology, links.fragment_bytes());
-        let state = Mutex::new(State {
+        let state = SpinMutex::new(State {
             links,
             plans: Plans::new(size),
             failure: None,
@@ -90,59 +91,58 @@ impl Executor {
         self.lock().map(drop)
     }
 
-    /// Checks a call that will run later.
+    /// Checks a call's arguments. Inlined, so that each collective keeps only the checks that apply to it.
+    #[inline(always)]
     pub fn check(&self, call: Call) -> Result<Job> {
-        self.lock()?.job(self, call)
+        Job::new(call, self.rank, self.topology.size(), || self.spare_starts())
     }
 
-    #[inline]
-    pub fn run(&self, call: Call) -> Result<()> {
+    fn spare_starts(&self) -> Vec<usize> {
+        self.lock().ok().and_then(|mut state| state.spare_starts.pop()).unwrap_or_default()
+    }
+
+    /// Runs a job to its end. It comes by reference because moving it would be a tenth of a short call.
+    #[inline(never)]
+    pub fn run(&self, job: &mut Job) -> Result<()> {
         let mut state = self.lock()?;
-        let job = state.job(self, call)?;
-        match self.start(&mut state, job, !self.topology.is_crowded()) {
-            None => Ok(()),
-            Some(pipeline) => {
-                drop(state);
-                drive(&mut [Strand::resume(self, pipeline)])
-            }
-        }
+        let Some(pipeline) = self.start(&mut state, job, !self.topology.is_crowded()) else { return Ok(()) };
+        drop(state);
+        drive(&mut [Strand::resume(self, pipeline)])
     }
 
     /// Numbers a call and takes it as far as the straight path goes. Returns what is left of it.
     #[inline(always)]
-    fn start(&self, state: &mut State, mut job: Job, may_spin: bool) -> Option<Pipeline> {
-        let number = state.number(&job);
+    fn start(&self, state: &mut State, job: &mut Job, may_spin: bool) -> Option<Pipeline> {
+        let number = state.number(job);
         let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
-        let plan = state.plans.get(self, &job, algorithm);
-        if plan.input_blocks > 1 && matches!(job.collective, Collective::Allreduce | Collective::Reduce) {
-            job.input.divide(plan.input_blocks);
-            job.output.divide(plan.output_blocks);
+        let plan = state.plans.get(self, job, algorithm);
+        if algorithm == Algorithm::Blockwise {
+            job.divide(plan.input_blocks);
         }
-        let operation = Operation::new(self, job, algorithm, number);
-        let finished = straight::run(plan, &operation, &mut state.links, may_spin);
+        let terms = Terms::new(self, job, algorithm, number);
+        let finished = straight::run(plan, Operation { job, terms: &terms }, &mut state.links, may_spin);
         state.links.wake_peers();
         if finished == plan.tasks.len() {
-            state.finish(self, operation.job);
+            state.finish(self, job);
             return None;
         }
         let progress = state.spare_progress.pop().unwrap_or_default();
-        Some(Pipeline::new(plan.clone(), operation, progress, finished))
+        Some(Pipeline::new(plan.clone(), job.take(), terms, progress, finished))
     }
 
     /// The state, unless this communicator must no longer be used.
-    #[inline]
-    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+    #[inline(always)]
+    fn lock(&self) -> Result<SpinMutexGuard<'_, State>> {
         if self.roster.is_forked() {
             return Err(Error::new(
                 ErrorKind::InvalidUsage,
                 "a forked child cannot use its parent's communicator",
             ));
         }
-        match self.state.lock() {
-            Ok(state) => state.failure.clone().map_or(Ok(state), Err),
-            Err(_) => {
-                Err(Error::new(ErrorKind::InvalidUsage, "an earlier call on this communicator panicked"))
-            }
+        let state = self.state.lock();
+        match &state.failure {
+            None => Ok(state),
+            Some(failure) => Err(failure.clone()),
         }
     }
 
@@ -161,13 +161,6 @@ impl Executor {
 }
 
 impl State {
-    #[inline(always)]
-    fn job(&mut self, executor: &Executor, call: Call) -> Result<Job> {
-        Job::new(call, executor.rank, executor.topology.size(), || {
-            self.spare_starts.pop().unwrap_or_default()
-        })
-    }
-
     /// A call's place among the collectives, or among the messages between two ranks.
     #[inline]
     fn number(&mut self, job: &Job) -> u64 {
@@ -184,7 +177,7 @@ impl State {
     }
 
     #[inline]
-    fn finish(&mut self, executor: &Executor, job: Job) {
+    fn finish(&mut self, executor: &Executor, job: &mut Job) {
         if !job.collective.is_point_to_point() {
             self.unfinished -= 1;
             if self.unfinished == 0 {
@@ -192,7 +185,7 @@ impl State {
             }
         }
         if job.collective.is_uneven() {
-            for mut starts in [job.input.starts, job.output.starts] {
+            for mut starts in [&mut job.input.starts, &mut job.output.starts].map(std::mem::take) {
                 if starts.capacity() > 0 && self.spare_starts.len() < 2 {
                     starts.clear();
                     self.spare_starts.push(starts);

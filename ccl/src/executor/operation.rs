@@ -7,16 +7,16 @@ use arrayvec::ArrayVec;
 use ccl_core::plan::{Port, Task};
 use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, Signature, Stage, Topology};
-use ccl_device::cpu::{Kernels, Targets};
+use ccl_device::cpu::{Fold, Kernels, Targets};
 use ccl_transport::{Arrival, Channel, Label, Links, Space};
 use std::ptr::null_mut;
 
 /// One value for each source of a task.
 pub type PerSource<T> = ArrayVec<T, { Topology::MAX_GROUP }>;
 
-/// A job with its place in the order of calls.
-pub struct Operation {
-    pub job: Job,
+/// What is settled about a job when it starts.
+#[derive(Clone, Copy)]
+pub struct Terms {
     /// Counted from 0, among the collectives or among the messages between two ranks.
     pub number: u64,
     pub channel: Channel,
@@ -26,9 +26,18 @@ pub struct Operation {
     ranks: usize,
 }
 
+/// A job that has started.
+#[derive(Clone, Copy)]
+pub struct Operation<'a> {
+    pub job: &'a Job,
+    pub terms: &'a Terms,
+}
+
 /// A run of elements that one task can move now.
 pub struct Piece<'a> {
     pub count: usize,
+    /// From [`Operation::kernel`].
+    pub fold: Option<Fold>,
     pub sources: &'a [*const u8],
     /// The local destination, or null.
     pub target: *mut u8,
@@ -36,24 +45,25 @@ pub struct Piece<'a> {
     pub outgoing: Option<(&'a [Port], Space)>,
 }
 
-impl Operation {
-    #[inline]
-    pub fn new(executor: &Executor, job: Job, algorithm: Algorithm, number: u64) -> Self {
+impl Terms {
+    #[inline(always)]
+    pub fn new(executor: &Executor, job: &Job, algorithm: Algorithm, number: u64) -> Self {
         let is_message = job.collective.is_point_to_point();
         Self {
             number,
             channel: if is_message { Channel::point_to_point(number) } else { Channel::collective(number) },
             signature: Signature::new(job.collective, job.data_type, job.op, algorithm, job.root)
                 .with_count(job.count),
-            protocol: executor.tuning.protocol(&job, algorithm),
+            protocol: executor.tuning.protocol(job, algorithm),
             kernels: executor.kernels,
             ranks: executor.topology.size(),
-            job,
         }
     }
+}
 
+impl Operation<'_> {
     /// The address of a block of input or output, and its length in elements.
-    #[inline]
+    #[inline(always)]
     pub fn block(&self, place: Place) -> (*mut u8, usize) {
         let (region, block) = match place {
             Place::Input(block) => (&self.job.input, block),
@@ -65,9 +75,9 @@ impl Operation {
     }
 
     /// The bytes in one element of a task's sources, and of its destinations.
-    #[inline]
+    #[inline(always)]
     pub fn widths(&self, task: &Task) -> (usize, usize) {
-        let Job { data_type, op, .. } = self.job;
+        let Job { data_type, op, .. } = *self.job;
         let width = |is_partial| if is_partial { data_type.accumulator_size(op) } else { data_type.size() };
         (
             width(task.fold.is_some_and(Stage::reads_accumulators)),
@@ -76,18 +86,24 @@ impl Operation {
     }
 
     /// What the messages of a task with `length` elements carry.
-    #[inline]
+    #[inline(always)]
     pub fn label(&self, length: usize) -> Label {
         let is_uneven = self.job.collective.is_uneven();
         Label {
-            channel: self.channel,
-            signature: if is_uneven { self.signature.with_count(length) } else { self.signature },
+            channel: self.terms.channel,
+            signature: if is_uneven { self.terms.signature.with_count(length) } else { self.terms.signature },
         }
+    }
+
+    /// The kernel of a task that folds.
+    #[inline(always)]
+    pub fn kernel(&self, task: &Task) -> Option<Fold> {
+        task.fold.map(|stage| self.terms.kernels.fold(self.job.data_type, self.job.op, stage))
     }
 
     /// Room for `bytes` of a task's result. Where the result goes only to the peer that a source came from, it
     /// takes that source's place, which is already in this core's cache.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(
         links: &mut Links,
         task: &Task,
@@ -110,24 +126,22 @@ impl Operation {
     /// The sources, the target and the space must each hold `piece.count` elements of the task's widths.
     #[inline(always)]
     pub unsafe fn carry(&self, task: &Task, piece: Piece, label: Label, links: &mut Links) {
-        let Piece { count, sources, target, outgoing } = piece;
+        let Piece { count, fold, sources, target, outgoing } = piece;
         let staged = outgoing.as_ref().map_or(null_mut(), |(_, space)| space.data());
-        let stream = self.protocol.streams && matches!(task.target, Some(Place::Output(_)));
+        let stream = self.terms.protocol.streams && matches!(task.target, Some(Place::Output(_)));
         let only = |main, stream| Targets { main, mirror: null_mut(), stream };
         let bytes = count * self.job.data_type.size();
-        if let Some(stage) = task.fold {
+        if let Some(fold) = &fold {
             let to = if target.is_null() {
                 only(staged, false)
             } else {
                 Targets { main: target, mirror: staged, stream }
             };
             // SAFETY: the caller vouches for the lengths. A destination is apart from each source or equal to it.
-            unsafe {
-                self.kernels.fold(self.job.data_type, self.job.op, stage).run(sources, to, count, self.ranks)
-            };
+            unsafe { fold.run(sources, to, count, self.terms.ranks) };
         } else if !staged.is_null() {
             // SAFETY: likewise, and a plan has no copy onto its own source.
-            unsafe { self.kernels.copy(sources[0], only(staged, false), bytes) };
+            unsafe { self.terms.kernels.copy(sources[0], only(staged, false), bytes) };
         }
         if let Some((ports, space)) = outgoing {
             links.publish(ports, label, space);
@@ -135,7 +149,7 @@ impl Operation {
         // The local copy comes last, because no peer waits for it.
         if task.fold.is_none() && !target.is_null() {
             // SAFETY: as above.
-            unsafe { self.kernels.copy(sources[0], only(target, stream), bytes) };
+            unsafe { self.terms.kernels.copy(sources[0], only(target, stream), bytes) };
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A call of any length, as tasks that each move a piece whenever they can.
 
-use super::operation::{Operation, PerSource, Piece};
+use super::operation::{Operation, PerSource, Piece, Terms};
 use super::watch;
 use crate::job::Job;
 use ccl_core::plan::{Plan, Task};
@@ -18,7 +18,8 @@ const LOAN_FRAGMENTS: usize = 16;
 
 /// A call that has started and not finished.
 pub struct Pipeline {
-    pub operation: Operation,
+    job: Job,
+    terms: Terms,
     plan: Arc<Plan>,
     progress: Progress,
     /// The accumulators that a block of scratch holds at a time.
@@ -67,7 +68,7 @@ enum Outcome {
 impl Pipeline {
     /// Takes over a call whose first `finished` tasks are done.
     #[inline(never)]
-    pub fn new(plan: Arc<Plan>, operation: Operation, mut progress: Progress, finished: usize) -> Self {
+    pub fn new(plan: Arc<Plan>, job: Job, terms: Terms, mut progress: Progress, finished: usize) -> Self {
         let Progress { open, positions, inflows, outflows, scratch } = &mut progress;
         open.clear();
         open.extend(finished..plan.tasks.len());
@@ -75,7 +76,7 @@ impl Pipeline {
         positions.extend((0..plan.tasks.len()).map(|task| if task < finished { END } else { 0 }));
         inflows.clear();
         outflows.clear();
-        let Operation { channel, protocol, job, .. } = &operation;
+        let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
         let window = protocol.fragment * WINDOW_FRAGMENTS;
         for task in &plan.tasks {
             let (length, (read, written)) = (operation.block(task.extent).1, operation.widths(task));
@@ -96,7 +97,11 @@ impl Pipeline {
             let lines = plan.scratch_blocks * scratch_window * width / size_of::<CacheLine>();
             scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
         }
-        Self { operation, plan, progress, scratch_window, is_starved: false }
+        Self { job, terms, plan, progress, scratch_window, is_starved: false }
+    }
+
+    pub fn operation(&self) -> Operation<'_> {
+        Operation { job: &self.job, terms: &self.terms }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -104,7 +109,7 @@ impl Pipeline {
     }
 
     pub fn into_parts(self) -> (Job, Progress) {
-        (self.operation.job, self.progress)
+        (self.job, self.progress)
     }
 
     /// Stops waiting for a free slot.
@@ -114,7 +119,8 @@ impl Pipeline {
 
     /// Gives each open task one turn. Returns whether any got further.
     pub fn sweep(&mut self, rank: Rank, links: &mut Links) -> Result<bool> {
-        let Self { operation, plan, progress, scratch_window, is_starved } = self;
+        let Self { job, terms, plan, progress, scratch_window, is_starved } = self;
+        let operation = Operation { job, terms };
         let mut turn =
             Turn { operation, plan, progress, scratch_window: *scratch_window, is_starved, links, rank };
         let (mut kept, mut moved) = (0, false);
@@ -158,7 +164,7 @@ impl Pipeline {
 
 /// A pipeline, borrowed for one sweep.
 struct Turn<'a> {
-    operation: &'a Operation,
+    operation: Operation<'a>,
     plan: &'a Plan,
     progress: &'a mut Progress,
     scratch_window: usize,
@@ -223,7 +229,7 @@ impl Turn<'_> {
             arrivals.push(arrival);
         }
         let mut ports = &self.plan.sends[task.sends.clone()];
-        let mut most_bytes = operation.protocol.fragment;
+        let mut most_bytes = operation.terms.protocol.fragment;
         if arrivals.first().is_some_and(Arrival::is_loan) {
             let end = end.min(at + most_bytes * LOAN_FRAGMENTS / read);
             if self.borrow(task, arrivals[0], at, end) {
@@ -264,7 +270,7 @@ impl Turn<'_> {
         unsafe {
             operation.carry(
                 task,
-                Piece { count: end - at, sources: &sources, target, outgoing },
+                Piece { count: end - at, fold: operation.kernel(task), sources: &sources, target, outgoing },
                 label,
                 self.links,
             )
@@ -300,7 +306,7 @@ impl Turn<'_> {
 
     /// Lends a task's source if that is worth it, and returns whether it is lent.
     fn lend(&mut self, task: &Task, bytes: usize, label: Label) -> bool {
-        if !task.lendable || bytes < self.operation.protocol.lend_from {
+        if !task.lendable || bytes < self.operation.terms.protocol.lend_from {
             return false;
         }
         let source = self.operation.block(task.sources[0]).0;

@@ -1,7 +1,7 @@
 //! Finding out why a call waits. None of this runs until a call is about to sleep.
 
 use super::Executor;
-use super::operation::Operation;
+use super::operation::{Operation, Terms};
 use super::pipeline::Pipeline;
 use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, RankList, Result, Signature};
 use ccl_transport::{PeerState, TICK};
@@ -38,13 +38,13 @@ impl Watch {
 impl Round {
     /// Fails if the call can never get what it now waits for, or has waited too long.
     pub fn examine(&self, executor: &Executor, pipeline: &Pipeline) -> Result<()> {
-        let (operation, rank) = (&pipeline.operation, executor.rank);
+        let (operation, rank) = (pipeline.operation(), executor.rank);
         let is_collective = !operation.job.collective.is_point_to_point();
         let (mut is_awaited, mut is_in_call) = ([false; MAX_RANKS], [false; MAX_RANKS]);
         {
             let state = executor.lock()?;
             if is_collective {
-                executor.roster.post_waiting(operation.number, operation.signature);
+                executor.roster.post_waiting(operation.terms.number, operation.terms.signature);
             }
             pipeline.awaited(&state.links).for_each(|peer| is_awaited[peer] = true);
         }
@@ -66,12 +66,13 @@ impl Round {
                 }
                 PeerState::Present { .. } if !is_collective => {}
                 PeerState::Present { finished, slept_in } => {
-                    let theirs =
-                        slept_in.filter(|&(number, _)| number == operation.number).map(|(_, theirs)| theirs);
-                    if let Some(theirs) = theirs.filter(|&theirs| theirs != operation.signature) {
-                        return Err(mismatch(operation, (rank, operation.signature), (peer, theirs)));
+                    let theirs = slept_in
+                        .filter(|&(number, _)| number == operation.terms.number)
+                        .map(|(_, theirs)| theirs);
+                    if let Some(theirs) = theirs.filter(|&theirs| theirs != operation.terms.signature) {
+                        return Err(mismatch(operation, (rank, operation.terms.signature), (peer, theirs)));
                     }
-                    if finished > operation.number {
+                    if finished > operation.terms.number {
                         let message = format_args!(
                             "rank {peer} made another call than rank {rank}'s {call}, and has gone on"
                         );
@@ -99,9 +100,9 @@ impl Round {
 
 /// The error for two ranks that made different calls. It reads the same on both.
 #[cold]
-pub fn mismatch(operation: &Operation, own: (Rank, Signature), other: (Rank, Signature)) -> Error {
+pub fn mismatch(operation: Operation, own: (Rank, Signature), other: (Rank, Signature)) -> Error {
     let [(a, a_called), (b, b_called)] = if own.0 < other.0 { [own, other] } else { [other, own] };
-    let number = operation.number + 1;
+    let number = operation.terms.number + 1;
     let message = match operation.job.collective {
         Collective::Recv => {
             format!(
@@ -115,11 +116,11 @@ pub fn mismatch(operation: &Operation, own: (Rank, Signature), other: (Rank, Sig
 }
 
 /// A call as the user would count and describe it.
-struct Name<'a>(&'a Operation);
+struct Name<'a>(Operation<'a>);
 
 impl std::fmt::Display for Name<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Operation { job, number, signature, .. } = self.0;
+        let Operation { job, terms: Terms { number, signature, .. } } = self.0;
         match job.collective {
             Collective::Send | Collective::Recv => {
                 write!(
