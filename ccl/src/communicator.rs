@@ -84,9 +84,9 @@ impl Communicator {
     }
 
     /// Runs a call to its end.
-    #[inline(always)]
+    #[inline]
     pub fn run(&self, call: Call) -> Result<()> {
-        self.executor.run(&mut self.executor.check(call)?)
+        self.executor.run(&call)
     }
 }
 

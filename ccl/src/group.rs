@@ -44,7 +44,7 @@ impl<'a> Group<'a> {
     /// Checks a call's arguments and adds it. The call's lists of counts are copied.
     pub fn add(&mut self, communicator: &'a Communicator, call: Call<'a>) -> Result<()> {
         let executor = &communicator.executor;
-        let job = executor.check(call)?;
+        let job = executor.check(&call)?;
         let queue = job.collective.is_point_to_point().then_some((job.collective, job.root));
         let strand = *self.index.entry((executor, queue)).or_insert(self.strands.len());
         if strand == self.strands.len() {

@@ -81,8 +81,8 @@ macro_rules! invalid {
 
 impl Job {
     /// `spare` gives an empty vector for the starts of uneven blocks, which it may have kept from an earlier job.
-    #[inline(always)]
-    pub fn new(call: Call, rank: Rank, size: usize, mut spare: impl FnMut() -> Vec<usize>) -> Result<Self> {
+    #[inline]
+    pub fn new(call: &Call, rank: Rank, size: usize, mut spare: impl FnMut() -> Vec<usize>) -> Result<Self> {
         let Shape { collective, data_type, op, root, count, send_counts, recv_counts } = call.shape;
         let root = if collective.is_rooted() || collective.is_point_to_point() { root } else { 0 };
         if root >= size {
@@ -157,10 +157,10 @@ impl Job {
         (self.input.block, self.output.block) = (block, block);
     }
 
-    /// Moves the job out from behind a reference.
-    pub fn take(&mut self) -> Self {
-        let take = |region: &mut Region| Region { starts: std::mem::take(&mut region.starts), ..*region };
-        Self { input: take(&mut self.input), output: take(&mut self.output), ..*self }
+    /// The addresses of the input and the output.
+    #[inline]
+    pub fn bases(&self) -> [*mut u8; 2] {
+        [self.input.base, self.output.base]
     }
 }
 
@@ -187,7 +187,7 @@ fn overlap(a: &Region, b: &Region, width: usize) -> bool {
 }
 
 impl Side<'_> {
-    #[inline(always)]
+    #[inline]
     fn region(
         &self,
         count: usize,

@@ -15,21 +15,17 @@ struct Arguments {
 }
 
 impl Arguments {
-    /// Inlined, so that each function keeps only the checks that apply to its collective.
+    /// Never inlined, so that all functions share one copy of the executor's fast path.
     ///
     /// # Safety
     /// As for [`Request::submit`].
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn submit(&self) -> Status {
-        guard(
-            self.function,
-            #[inline(always)]
-            || {
-                let (data_type, op) = (codes::data_type(self.datatype)?, codes::op(self.op)?);
-                // SAFETY: This function has the same terms.
-                unsafe { self.request.submit(data_type, op) }
-            },
-        )
+        guard(self.function, || {
+            let (data_type, op) = (codes::data_type(self.datatype)?, codes::op(self.op)?);
+            // SAFETY: This function has the same terms.
+            unsafe { self.request.submit(data_type, op) }
+        })
     }
 }
 

@@ -5,12 +5,12 @@ use crate::Channel;
 use ccl_core::{Rank, Signature};
 
 /// The most payload that travels inside a message.
-pub const INLINE_BYTES: usize = 224;
+pub const INLINE_BYTES: usize = 352;
 
 /// The payload that shares a cache line with the ring's stamp.
 pub const FIRST_LINE_BYTES: usize = 32;
 
-/// With the ring's stamp before it, the head takes 32 bytes and the whole 256.
+/// With the ring's stamp before it, the head takes 32 bytes and the whole 384.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 pub struct Message {

@@ -1,8 +1,8 @@
 //! Advancing calls until they finish, and waiting while they can't.
 
-use super::Executor;
 use super::pipeline::Pipeline;
 use super::watch::Watch;
+use super::{Executor, Start};
 use crate::job::Job;
 use ccl_core::{Error, ErrorKind, Result};
 use ccl_transport::{Backoff, TICK};
@@ -60,16 +60,16 @@ impl<'a> Strand<'a> {
         let executor = self.executor;
         let state = &mut *executor.lock()?;
         let Some(pipeline) = &mut self.running else {
-            self.running = self.queued.pop_front().and_then(|mut job| executor.start(state, &mut job, false));
+            self.running = self.queued.pop_front().and_then(|job| executor.start(state, job, Start::Queued));
             return Ok(true);
         };
-        let moved = pipeline.sweep(executor.rank, &mut state.links)?
-            || is_stalled && pipeline.make_room(&mut state.links);
+        let moved =
+            pipeline.sweep(executor, &mut state.links)? || is_stalled && pipeline.make_room(&mut state.links);
         state.links.wake_peers();
-        if let Some((mut job, progress)) =
+        if let Some((job, progress)) =
             self.running.take_if(|pipeline| pipeline.is_finished()).map(Pipeline::into_parts)
         {
-            state.finish(executor, &mut job);
+            state.retire(executor, job);
             state.spare_progress.push(progress);
         }
         Ok(moved)

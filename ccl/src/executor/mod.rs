@@ -2,12 +2,15 @@
 //!
 //! A call first takes the [straight](straight) path, which runs a short call's tasks in order and keeps no
 //! state. What that leaves, because the message is long or a peer is late, becomes a [`Pipeline`]: a resumable
-//! operation, of which [`drive`] advances any number together. Both move data through one [`Operation`].
+//! operation, of which [`drive`] advances any number together. Both move data as [pieces](piece).
 
+mod counters;
 mod drive;
 mod operation;
+mod piece;
 mod pipeline;
 mod plans;
+mod recipes;
 mod straight;
 mod watch;
 
@@ -18,14 +21,17 @@ use crate::job::Job;
 use crate::log::Log;
 use crate::tuning::Tuning;
 use ccl_algo::Selection;
-use ccl_core::{Algorithm, Collective, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
+use ccl_core::{Algorithm, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
 use ccl_device::cpu::Kernels;
-use ccl_transport::{Links, Membership, Roster};
+use ccl_transport::{Channel, Links, Membership, Roster};
+use counters::Counters;
 use operation::{Operation, Terms};
 use pipeline::{Pipeline, Progress};
 use plans::Plans;
+use recipes::{Key, Recipes};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::time::Duration;
+use straight::Recipe;
 
 /// What one rank of a communicator runs its calls with.
 pub struct Executor {
@@ -44,18 +50,24 @@ pub struct Executor {
 
 struct State {
     links: Links,
+    counters: Counters,
     plans: Plans,
+    recipes: Recipes,
     /// The error that ended the communicator.
     failure: Option<Error>,
-    /// How many collective calls have started, and how many of them still run.
-    collectives: u64,
-    unfinished: usize,
-    /// How many messages have been sent to, and received from, each rank.
-    sent: Box<[u64]>,
-    received: Box<[u64]>,
     /// Memory from finished calls, so that later ones allocate nothing.
     spare_progress: Vec<Progress>,
     spare_starts: Vec<Vec<usize>>,
+}
+
+/// How a job comes to start.
+enum Start<'a> {
+    /// As this blocking call, for which no recipe is known.
+    Called(&'a Call<'a>),
+    /// As a blocking call with this number, whose recipe finished this many tasks.
+    Stopped((u64, Channel), usize),
+    /// In its turn within a group, where it must not keep the other calls waiting.
+    Queued,
 }
 
 impl Executor {
@@ -75,11 +87,9 @@ impl Executor {
         let state = SpinMutex::new(State {
             links,
             plans: Plans::new(size),
+            recipes: Recipes::new(kernels, size),
+            counters: Counters::new(size),
             failure: None,
-            collectives: 0,
-            unfinished: 0,
-            sent: vec![0; size].into(),
-            received: vec![0; size].into(),
             spare_progress: vec![Progress::with_room(size)],
             spare_starts: Vec::new(),
         });
@@ -91,43 +101,66 @@ impl Executor {
         self.lock().map(drop)
     }
 
-    /// Checks a call's arguments. Inlined, so that each collective keeps only the checks that apply to it.
-    #[inline(always)]
-    pub fn check(&self, call: Call) -> Result<Job> {
-        Job::new(call, self.rank, self.topology.size(), || self.spare_starts())
+    /// Checks the arguments of a call that will run later.
+    pub fn check(&self, call: &Call) -> Result<Job> {
+        self.lock()?.check(self, call)
     }
 
-    fn spare_starts(&self) -> Vec<usize> {
-        self.lock().ok().and_then(|mut state| state.spare_starts.pop()).unwrap_or_default()
-    }
-
-    /// Runs a job to its end. It comes by reference because moving it would be a tenth of a short call.
+    /// Runs a call to its end.
     #[inline(never)]
-    pub fn run(&self, job: &mut Job) -> Result<()> {
-        let mut state = self.lock()?;
-        let Some(pipeline) = self.start(&mut state, job, !self.topology.is_crowded()) else { return Ok(()) };
+    pub fn run(&self, call: &Call) -> Result<()> {
+        let mut guard = self.lock()?;
+        let State { recipes, counters, links, .. } = &mut *guard;
+        let Some((recipe, bases)) = recipes.find(&Key::new(call), call) else {
+            return self.run_as_job(guard, call, Start::Called(call));
+        };
+        let (number, channel) = counters.start(call.shape.collective, call.shape.root);
+        // SAFETY: `find` compared the buffers with those that the recipe was compiled for.
+        if let Some(finished) = unsafe { recipe.run(bases, channel, links, !self.topology.is_crowded()) } {
+            return self.run_as_job(guard, call, Start::Stopped((number, channel), finished));
+        }
+        counters.finish(call.shape.collective, &self.roster);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run_as_job(&self, mut state: SpinMutexGuard<State>, call: &Call, start: Start) -> Result<()> {
+        let job = state.check(self, call)?;
+        let Some(pipeline) = self.start(&mut state, job, start) else { return Ok(()) };
         drop(state);
         drive(&mut [Strand::resume(self, pipeline)])
     }
 
-    /// Numbers a call and takes it as far as the straight path goes. Returns what is left of it.
-    #[inline(always)]
-    fn start(&self, state: &mut State, job: &mut Job, may_spin: bool) -> Option<Pipeline> {
-        let number = state.number(job);
+    /// Takes a job as far as the straight path goes. Returns what is left of it.
+    fn start(&self, state: &mut State, mut job: Job, start: Start) -> Option<Pipeline> {
         let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
-        let plan = state.plans.get(self, job, algorithm);
+        let plan = state.plans.get(self, &job, algorithm);
         if algorithm == Algorithm::Blockwise {
             job.divide(plan.input_blocks);
         }
-        let terms = Terms::new(self, job, algorithm, number);
-        let finished = straight::run(plan, Operation { job, terms: &terms }, &mut state.links, may_spin);
-        state.links.wake_peers();
-        if finished == plan.tasks.len() {
-            state.finish(self, job);
+        let number = match start {
+            Start::Stopped(number, _) => number,
+            _ => state.counters.start(job.collective, job.root),
+        };
+        let terms = Terms::new(self, &job, algorithm, number);
+        let mut run_straight = |recipe: &mut Recipe, may_spin| {
+            recipe.compile(plan, Operation { job: &job, terms: &terms });
+            // SAFETY: the recipe was compiled for these very buffers.
+            unsafe { recipe.run(job.bases(), terms.channel, &mut state.links, may_spin) }
+        };
+        let stopped_at = match start {
+            Start::Called(call) => {
+                run_straight(state.recipes.remember(call, &job), !self.topology.is_crowded())
+            }
+            Start::Stopped(_, finished) => Some(finished),
+            Start::Queued => run_straight(&mut state.recipes.spare, false),
+        };
+        let Some(finished) = stopped_at else {
+            state.retire(self, job);
             return None;
-        }
+        };
         let progress = state.spare_progress.pop().unwrap_or_default();
-        Some(Pipeline::new(plan.clone(), job.take(), terms, progress, finished))
+        Some(Pipeline::new(plan.clone(), job, terms, progress, finished))
     }
 
     /// The state, unless this communicator must no longer be used.
@@ -161,35 +194,19 @@ impl Executor {
 }
 
 impl State {
-    /// A call's place among the collectives, or among the messages between two ranks.
-    #[inline]
-    fn number(&mut self, job: &Job) -> u64 {
-        let counter = match job.collective {
-            Collective::Send => &mut self.sent[job.root],
-            Collective::Recv => &mut self.received[job.root],
-            _ => {
-                self.unfinished += 1;
-                &mut self.collectives
-            }
-        };
-        *counter += 1;
-        *counter - 1
+    fn check(&mut self, executor: &Executor, call: &Call) -> Result<Job> {
+        Job::new(call, executor.rank, executor.topology.size(), || {
+            self.spare_starts.pop().unwrap_or_default()
+        })
     }
 
-    #[inline]
-    fn finish(&mut self, executor: &Executor, job: &mut Job) {
-        if !job.collective.is_point_to_point() {
-            self.unfinished -= 1;
-            if self.unfinished == 0 {
-                executor.roster.post_finished(self.collectives);
-            }
-        }
-        if job.collective.is_uneven() {
-            for mut starts in [&mut job.input.starts, &mut job.output.starts].map(std::mem::take) {
-                if starts.capacity() > 0 && self.spare_starts.len() < 2 {
-                    starts.clear();
-                    self.spare_starts.push(starts);
-                }
+    /// Takes back a job that has finished.
+    fn retire(&mut self, executor: &Executor, job: Job) {
+        self.counters.finish(job.collective, &executor.roster);
+        for mut starts in [job.input.starts, job.output.starts] {
+            if starts.capacity() > 0 && self.spare_starts.len() < 2 {
+                starts.clear();
+                self.spare_starts.push(starts);
             }
         }
     }

@@ -1,11 +1,12 @@
 //! A call of any length, as tasks that each move a piece whenever they can.
 
-use super::operation::{Operation, PerSource, Piece, Terms};
-use super::watch;
+use super::operation::{Operation, PerSource, Terms};
+use super::piece::{self, Piece};
+use super::{Executor, watch};
 use crate::job::Job;
 use ccl_core::plan::{Plan, Task};
 use ccl_core::schedule::Place;
-use ccl_core::{Rank, Result};
+use ccl_core::{Rank, Result, Stage};
 use ccl_transport::{Arrival, INLINE_BYTES, Inflow, Label, Links, Outflow, WINDOW_FRAGMENTS};
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -118,11 +119,11 @@ impl Pipeline {
     }
 
     /// Gives each open task one turn. Returns whether any got further.
-    pub fn sweep(&mut self, rank: Rank, links: &mut Links) -> Result<bool> {
+    pub fn sweep(&mut self, executor: &Executor, links: &mut Links) -> Result<bool> {
         let Self { job, terms, plan, progress, scratch_window, is_starved } = self;
         let operation = Operation { job, terms };
         let mut turn =
-            Turn { operation, plan, progress, scratch_window: *scratch_window, is_starved, links, rank };
+            Turn { operation, plan, progress, scratch_window: *scratch_window, is_starved, links, executor };
         let (mut kept, mut moved) = (0, false);
         for index in 0..turn.progress.open.len() {
             let task = turn.progress.open[index];
@@ -170,7 +171,7 @@ struct Turn<'a> {
     scratch_window: usize,
     is_starved: &'a mut bool,
     links: &'a mut Links,
-    rank: Rank,
+    executor: &'a Executor,
 }
 
 impl Turn<'_> {
@@ -224,7 +225,7 @@ impl Turn<'_> {
             let Some(arrival) = self.progress.inflows[port].peek(self.links) else { return Ok(false) };
             if arrival.signature() != label.signature {
                 let theirs = (self.plan.receives[port].peer, arrival.signature());
-                return Err(watch::mismatch(operation, (self.rank, label.signature), theirs));
+                return Err(watch::mismatch(operation, (self.executor.rank, label.signature), theirs));
             }
             arrivals.push(arrival);
         }
@@ -249,7 +250,8 @@ impl Turn<'_> {
             if !outflows.fold(true, |all, outflow| outflow.may_send(self.links, end * written) & all) {
                 return Ok(false);
             }
-            let mut space = Operation::reserve(self.links, task, ports, &mut arrivals, (end - at) * written);
+            let reusable = arrivals.first_mut().filter(|_| task.fold == Some(Stage::Whole));
+            let mut space = piece::reserve(self.links, ports, reusable, (end - at) * written);
             *self.is_starved &= space.is_none();
             if *self.is_starved {
                 end = end.min(at + INLINE_BYTES / written);
@@ -266,15 +268,19 @@ impl Turn<'_> {
         };
         let sources: PerSource<_> = task.sources.iter().map(&mut source).collect();
         let target = task.target.map_or(null_mut(), |place| self.address(place, at, written));
-        // SAFETY: `end` is within the task's blocks, the scratch window, each arrival and the space.
-        unsafe {
-            operation.carry(
-                task,
-                Piece { count: end - at, fold: operation.kernel(task), sources: &sources, target, outgoing },
-                label,
-                self.links,
-            )
+        let (Executor { kernels, topology, .. }, Job { data_type, op, .. }) = (self.executor, operation.job);
+        let piece = Piece {
+            count: end - at,
+            bytes: (end - at) * written,
+            ranks: topology.size(),
+            fold: task.fold.map(|stage| kernels.fold(*data_type, *op, stage)),
+            sources: &sources,
+            target,
+            streams: operation.terms.protocol.streams && matches!(task.target, Some(Place::Output(_))),
+            outgoing,
         };
+        // SAFETY: `end` is within the task's blocks, the scratch window, each arrival and the space.
+        unsafe { piece.carry(*kernels, label, self.links) };
         for (inflow, arrival) in self.progress.inflows[task.receives.clone()].iter_mut().zip(arrivals) {
             inflow.take(self.links, arrival, (end - at) * read);
         }
@@ -298,7 +304,7 @@ impl Turn<'_> {
 
     fn address(&mut self, place: Place, at: usize, width: usize) -> *mut u8 {
         let Place::Scratch(block) = place else {
-            return self.operation.block(place).0.wrapping_add(at * width);
+            return self.operation.address(place).wrapping_add(at * width);
         };
         let index = block * self.scratch_window + at % self.scratch_window;
         self.progress.scratch.as_mut_ptr().cast::<u8>().wrapping_add(index * width)
@@ -309,7 +315,7 @@ impl Turn<'_> {
         if !task.lendable || bytes < self.operation.terms.protocol.lend_from {
             return false;
         }
-        let source = self.operation.block(task.sources[0]).0;
+        let source = self.operation.address(task.sources[0]);
         self.progress.outflows[task.sends.start].lend(self.links, label.signature, source)
     }
 

@@ -1,80 +1,211 @@
 //! The path of a short call: each task in turn, whole, with no record of progress.
 //!
-//! It gives up at the first thing that is out of the ordinary, between two tasks, and the pipeline carries on
-//! from there. So it needs to know nothing of long waits, mismatches or flow control.
+//! A call of a hundred nanoseconds has no time to interpret a plan. So the plan's leading tasks are compiled for
+//! one size into a [`Recipe`], in which only the buffers' addresses and the call's number are left open.
+//!
+//! A recipe stops between two tasks at the first thing out of the ordinary, and the pipeline carries on from
+//! there. So it needs to know nothing of long waits, mismatches or flow control.
 
-use super::operation::{Operation, PerSource, Piece};
-use ccl_core::plan::{Plan, Task};
+use super::operation::{Operation, PerSource};
+use super::piece::{self, Piece};
+use arrayvec::ArrayVec;
+use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
-use ccl_core::{Rank, Stage};
-use ccl_transport::{Arrival, Channel, Links};
-use std::ptr::null_mut;
+use ccl_core::{DataType, Op, Signature, Stage, Topology};
+use ccl_device::cpu::Kernels;
+use ccl_transport::{Arrival, Channel, Label, Links};
+use std::ptr::{null, null_mut};
+
+/// Enough for any collective within one group. With more ranks, the messages cost more than the pipeline does.
+const MOST_STEPS: usize = 2 * Topology::MAX_GROUP;
 
 /// Polls for a peer that called at the same moment. No pause comes between them: it would be a tenth of the call.
-const EAGER_POLLS: u32 = 256;
+const EAGER_POLLS: u32 = 512;
 /// Further polls, a few microseconds' worth.
 const PATIENT_POLLS: u32 = 256;
 
-/// Returns how many of the plan's tasks it finished.
-#[inline(always)]
-pub fn run(plan: &Plan, operation: Operation, links: &mut Links, may_spin: bool) -> usize {
-    for (finished, task) in plan.tasks.iter().enumerate() {
-        if run_task(plan, task, operation, links, may_spin).is_none() {
-            return finished;
-        }
-    }
-    plan.tasks.len()
+/// The addresses of the input and the output.
+pub type Bases = [*mut u8; 2];
+
+/// A plan's leading tasks, for one size of call.
+pub struct Recipe {
+    steps: ArrayVec<Step, MOST_STEPS>,
+    /// Whether the steps are all the plan's tasks.
+    is_whole: bool,
+    data_type: DataType,
+    op: Op,
+    kernels: Kernels,
+    ranks: usize,
 }
 
-#[inline(always)]
-fn run_task(plan: &Plan, task: &Task, operation: Operation, links: &mut Links, may_spin: bool) -> Option<()> {
-    let count = operation.block(task.extent).1;
-    let (bytes, label) = (count * operation.job.data_type.size(), operation.label(count));
-    // Accumulators are wider than elements, and need scratch.
-    if bytes > operation.terms.protocol.fragment || !matches!(task.fold, None | Some(Stage::Whole)) {
-        return None;
+struct Step {
+    count: usize,
+    bytes: usize,
+    signature: Signature,
+    folds: bool,
+    target: Option<Local>,
+    sources: PerSource<Source>,
+    ports: PerSource<Port>,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Local(Local),
+    Peer(Port),
+}
+
+#[derive(Clone, Copy)]
+struct Local {
+    is_output: bool,
+    offset: usize,
+}
+
+impl Local {
+    #[inline(always)]
+    fn address(self, [input, output]: Bases) -> *mut u8 {
+        if self.is_output { output } else { input }.wrapping_add(self.offset)
     }
-    // All that can be worked out before the peers' messages are here is off the critical path.
-    let (fold, target) =
-        (operation.kernel(task), task.target.map_or(null_mut(), |place| operation.block(place).0));
-    let (mut sources, mut arrivals) = (PerSource::new(), PerSource::new());
-    for &source in &task.sources {
-        sources.push(if let Place::Peer(peer) = source {
-            let channel = label.channel.lane(plan.receives[task.receives.start + arrivals.len()].lane);
-            let arrival = receive(links, peer, channel, bytes, may_spin)?;
-            if arrival.signature() != label.signature || arrival.bytes() != bytes {
+}
+
+impl Step {
+    /// `None` if the task is too long or too wide, or involves accumulators.
+    fn new(plan: &Plan, task: &Task, operation: Operation) -> Option<Self> {
+        let count = operation.block(task.extent).1;
+        let bytes = count * operation.job.data_type.size();
+        if bytes > operation.terms.protocol.fragment || !matches!(task.fold, None | Some(Stage::Whole)) {
+            return None;
+        }
+        let local =
+            |place| Local { is_output: matches!(place, Place::Output(_)), offset: operation.block(place).0 };
+        let mut receives = plan.receives[task.receives.clone()].iter();
+        let source = |&place| match place {
+            Place::Peer(_) => Source::Peer(*receives.next().expect("each peer has a port")),
+            place => Source::Local(local(place)),
+        };
+        Some(Self {
+            count,
+            bytes,
+            signature: operation.label(count).signature,
+            folds: task.fold.is_some(),
+            target: task.target.map(local),
+            sources: task.sources.iter().map(source).collect(),
+            ports: plan.sends[task.sends.clone()].try_into().ok()?,
+        })
+    }
+}
+
+impl Recipe {
+    pub fn new(kernels: Kernels, ranks: usize) -> Self {
+        Self { steps: ArrayVec::new(), is_whole: false, data_type: DataType::U8, op: Op::Sum, kernels, ranks }
+    }
+
+    pub fn compile(&mut self, plan: &Plan, operation: Operation) {
+        self.steps.clear();
+        self.steps
+            .extend(plan.tasks.iter().take(MOST_STEPS).map_while(|task| Step::new(plan, task, operation)));
+        self.is_whole = self.steps.len() == plan.tasks.len();
+        (self.data_type, self.op) = (operation.job.data_type, operation.job.op);
+    }
+
+    /// Runs the call on `channel`. If it doesn't finish it, it returns how many tasks it did finish.
+    ///
+    /// # Safety
+    /// The buffers at `bases` must be as long, and overlap in the same way, as those it was compiled for.
+    #[inline(always)]
+    pub unsafe fn run(
+        &self,
+        bases: Bases,
+        channel: Channel,
+        links: &mut Links,
+        may_spin: bool,
+    ) -> Option<usize> {
+        let mut run = Run { recipe: self, bases, channel, links, may_spin };
+        let mut finished = 0;
+        for step in &self.steps {
+            // The same code each time, but the compiler drops the loops from the usual shapes.
+            let outcome = match (&step.sources[..], &step.ports[..]) {
+                (&[source], &[]) => run.step::<1>(step, &[source], &[]),
+                (&[source], &[port]) => run.step::<1>(step, &[source], &[port]),
+                (&[first, second], &[]) => run.step::<2>(step, &[first, second], &[]),
+                (sources, ports) => run.wide_step(step, sources, ports),
+            };
+            if outcome.is_none() {
+                break;
+            }
+            finished += 1;
+        }
+        links.wake_peers();
+        (finished < self.steps.len() || !self.is_whole).then_some(finished)
+    }
+}
+
+/// Made only by [`Recipe::run`], whose caller vouches for the bases.
+struct Run<'a> {
+    recipe: &'a Recipe,
+    bases: Bases,
+    channel: Channel,
+    links: &'a mut Links,
+    may_spin: bool,
+}
+
+impl Run<'_> {
+    #[inline(never)]
+    fn wide_step(&mut self, step: &Step, sources: &[Source], ports: &[Port]) -> Option<()> {
+        self.step::<{ Topology::MAX_GROUP }>(step, sources, ports)
+    }
+
+    /// A step has at most `N` sources.
+    #[inline(always)]
+    fn step<const N: usize>(&mut self, step: &Step, sources: &[Source], ports: &[Port]) -> Option<()> {
+        let Recipe { data_type, op, kernels, ranks, .. } = *self.recipe;
+        // What is worked out before the peers' messages are here is off the critical path.
+        let fold = step.folds.then(|| kernels.fold(data_type, op, Stage::Whole));
+        let target = step.target.map_or(null_mut(), |local| local.address(self.bases));
+        let (mut addresses, mut arrivals) = ([null(); N], [None; N]);
+        for (index, &source) in sources.iter().enumerate() {
+            addresses[index] = match source {
+                Source::Local(local) => local.address(self.bases),
+                Source::Peer(port) => arrivals[index].insert(self.receive(step, port)?).data(),
+            };
+        }
+        let outgoing = match ports {
+            [] => None,
+            _ => {
+                let reusable = arrivals.iter_mut().flatten().next().filter(|_| step.folds);
+                Some((ports, piece::reserve(self.links, ports, reusable, step.bytes)?))
+            }
+        };
+        let (count, bytes, sources) = (step.count, step.bytes, &addresses[..sources.len()]);
+        let piece = Piece { count, bytes, ranks, fold, sources, target, streams: false, outgoing };
+        // SAFETY: a task's blocks are equally long, and the arrivals and the space have that length too.
+        unsafe {
+            piece.carry(kernels, Label { channel: self.channel, signature: step.signature }, self.links)
+        };
+        for arrival in arrivals.iter().flatten() {
+            self.links.consume(*arrival);
+        }
+        Some(())
+    }
+
+    /// The message for a step, if it comes soon and holds exactly what the step needs.
+    #[inline(always)]
+    fn receive(&mut self, step: &Step, port: Port) -> Option<Arrival> {
+        let channel = self.channel.lane(port.lane);
+        let mut polls = 0;
+        loop {
+            self.links.prefetch(port.peer, step.bytes);
+            if let Some(arrival) = self.links.peek(port.peer, channel) {
+                return (arrival.signature() == step.signature && arrival.bytes() == step.bytes)
+                    .then_some(arrival);
+            }
+            polls += 1;
+            if !self.may_spin || polls == EAGER_POLLS + PATIENT_POLLS {
                 return None;
             }
-            arrivals.push(arrival);
-            arrival.data()
-        } else {
-            operation.block(source).0.cast_const()
-        });
-    }
-    let outgoing = match &plan.sends[task.sends.clone()] {
-        [] => None,
-        ports => Some((ports, Operation::reserve(links, task, ports, &mut arrivals, bytes)?)),
-    };
-    // SAFETY: a task's blocks are equally long, and the arrivals and the space have that length too.
-    unsafe {
-        operation.carry(task, Piece { count, fold, sources: &sources, target, outgoing }, label, links)
-    };
-    arrivals.iter().for_each(|&arrival| links.consume(arrival));
-    Some(())
-}
-
-#[inline(always)]
-fn receive(links: &mut Links, peer: Rank, channel: Channel, bytes: usize, may_spin: bool) -> Option<Arrival> {
-    let polls = if may_spin { EAGER_POLLS + PATIENT_POLLS } else { 1 };
-    for poll in 0..polls {
-        links.prefetch(peer, bytes);
-        if let Some(arrival) = links.peek(peer, channel) {
-            return Some(arrival);
-        }
-        if poll >= EAGER_POLLS {
-            links.wake_peers();
-            std::hint::spin_loop();
+            if polls > EAGER_POLLS {
+                self.links.wake_peers();
+                std::hint::spin_loop();
+            }
         }
     }
-    None
 }

@@ -1,0 +1,74 @@
+//! The one place where a call's bytes are moved.
+
+use ccl_core::plan::Port;
+use ccl_device::cpu::{Fold, Kernels, Targets};
+use ccl_transport::{Arrival, Label, Links, Space};
+use std::ptr::null_mut;
+
+/// A run of elements that one task can move now.
+pub struct Piece<'a> {
+    pub count: usize,
+    /// The length of the result.
+    pub bytes: usize,
+    /// What an average is divided by.
+    pub ranks: usize,
+    /// `None` for a copy.
+    pub fold: Option<Fold>,
+    pub sources: &'a [*const u8],
+    /// The local destination, or null.
+    pub target: *mut u8,
+    /// Whether the target is written past the cache.
+    pub streams: bool,
+    /// The peers that get the result, and the room reserved for them.
+    pub outgoing: Option<(&'a [Port], Space)>,
+}
+
+/// Room for `bytes` of a result. If it can, the result takes the place of `reusable`, which is already in this
+/// core's cache. That must be a source of a fold whose result has the same width.
+#[inline(always)]
+pub fn reserve(
+    links: &mut Links,
+    ports: &[Port],
+    reusable: Option<&mut Arrival>,
+    bytes: usize,
+) -> Option<Space> {
+    if let Some(arrival) = reusable.filter(|arrival| arrival.bytes() == bytes)
+        && let Some(space) = links.reserve_over(ports, arrival)
+    {
+        return Some(space);
+    }
+    links.reserve(ports, bytes)
+}
+
+impl Piece<'_> {
+    /// Copies or folds the piece, and sends it on.
+    ///
+    /// # Safety
+    /// The sources, the target and the space must each hold the piece. Only in a fold may a destination be a source.
+    #[inline(always)]
+    pub unsafe fn carry(self, kernels: Kernels, label: Label, links: &mut Links) {
+        let Self { count, bytes, ranks, fold, sources, target, streams, outgoing } = self;
+        let staged = outgoing.as_ref().map_or(null_mut(), |(_, space)| space.data());
+        let only = |main, stream| Targets { main, mirror: null_mut(), stream };
+        if let Some(fold) = &fold {
+            let to = if target.is_null() {
+                only(staged, false)
+            } else {
+                Targets { main: target, mirror: staged, stream: streams }
+            };
+            // SAFETY: the caller vouches for the ranges.
+            unsafe { fold.run(sources, to, count, ranks) };
+        } else if outgoing.is_some() {
+            // SAFETY: likewise.
+            unsafe { kernels.copy(sources[0], only(staged, false), bytes) };
+        }
+        if let Some((ports, space)) = outgoing {
+            links.publish(ports, label, space);
+        }
+        // The local copy comes last, because no peer waits for it.
+        if fold.is_none() && !target.is_null() {
+            // SAFETY: likewise.
+            unsafe { kernels.copy(sources[0], only(target, streams), bytes) };
+        }
+    }
+}
