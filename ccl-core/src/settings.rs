@@ -1,6 +1,7 @@
 //! The `CCL_*` settings, parsed.
 
 use crate::{Algorithm, Collective, Error, Result};
+use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -44,6 +45,9 @@ pub struct Settings {
     pub log_file: Option<PathBuf>,
     /// `CCL_TIMEOUT`: how long a call, or joining, may wait without progress before it fails.
     pub timeout: Option<Duration>,
+    /// `CCL_SINGLE_COPY`: the size from which a receiver reads a block straight from its sender's memory. With
+    /// `None` the library decides.
+    pub single_copy_from: Option<usize>,
     /// `CCL_ALLREDUCE` and its kin. Where two overlap, the later wins.
     pub overrides: Vec<Override>,
     /// The `CCL_*` names that were given and mean nothing here.
@@ -79,6 +83,15 @@ impl Settings {
             "LOG_LEVEL" => self.log_level = value.parse().or(Err("error, warn, info, debug or trace"))?,
             "LOG_FILE" => self.log_file = Some(value.into()),
             "TIMEOUT" => self.timeout = Some(seconds(value).ok_or("a number of seconds above 0")?),
+            "SINGLE_COPY" => {
+                self.single_copy_from = match &*value.to_lowercase() {
+                    "auto" => None,
+                    "off" => Some(usize::MAX),
+                    bytes => Some(
+                        bytes.parse::<NonZero<_>>().or(Err("auto, off or a number of bytes above 0"))?.get(),
+                    ),
+                }
+            }
             "UNIQUE_ID" => {} // The launcher's, and read when joining.
             _ => match if suffix == "BCAST" { Ok(Collective::Broadcast) } else { suffix.parse() } {
                 Ok(collective) => {
@@ -149,6 +162,7 @@ mod tests {
             ("CCL_TIMEOUT", "-1", "seconds"),
             ("CCL_TIMEOUT", "nan", "seconds"),
             ("CCL_TIMEOUT", "0", "seconds"),
+            ("CCL_SINGLE_COPY", "0", "auto, off"),
             ("CCL_ALLREDUCE", "fastest", "blockwise, recursive_doubling, tree"),
             ("CCL_REDUCE", "tree:9-3", "ranges of bytes"),
         ] {

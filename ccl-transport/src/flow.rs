@@ -99,7 +99,9 @@ impl Inflow {
     /// What is left of the next message, if it has come.
     #[inline]
     pub fn peek(&self, links: &Links) -> Option<Arrival> {
-        Some(links.peek(self.peer, self.channel)?.skip(self.offset))
+        let arrival = links.peek(self.peer, self.channel)?;
+        links.prefetch_after(&arrival);
+        Some(arrival.skip(self.offset))
     }
 
     /// Takes the first `bytes` of what [`peek`](Self::peek) gave.

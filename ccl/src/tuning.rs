@@ -1,19 +1,16 @@
 //! The sizes at which the way of moving bytes changes. None of them changes a result.
 
 use crate::job::Job;
-use ccl_core::{Algorithm, Collective, Topology};
+use ccl_core::{Algorithm, Collective, Settings, Topology};
+use ccl_device::cpu::Kernels;
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-
-/// The thresholds of one communicator, from the caches of its machine.
+/// The thresholds of one communicator, from its machine.
 pub struct Tuning {
     slot_bytes: usize,
-    least_fragment: usize,
-    stream_from: usize,
-    lend_from: usize,
-    pub pieces: usize,
+    /// This rank's share of the last cache.
+    cache_share: usize,
+    /// By collective.
+    lend_from: Vec<usize>,
 }
 
 /// How one call moves its bytes.
@@ -28,40 +25,48 @@ pub struct Protocol {
 }
 
 impl Tuning {
-    pub fn new(topology: &Topology, slot_bytes: usize) -> Self {
+    pub fn new(topology: &Topology, slot_bytes: usize, kernels: Kernels, settings: &Settings) -> Self {
         let caches = topology.caches();
-        Self {
-            slot_bytes: knob("K_SLOT", slot_bytes),
-            least_fragment: knob("K_LEAST", caches.l1 / 4).min(slot_bytes),
-            stream_from: knob("K_STREAM", caches.last / caches.sharers.min(topology.size())),
-            lend_from: knob("K_LEND", usize::MAX),
-            pieces: knob("K_PIECES", 8),
-        }
+        let lend_from = |&collective: &Collective| match settings.single_copy_from {
+            _ if collective.reduces() => usize::MAX,
+            Some(bytes) => bytes,
+            None if lending_pays(collective, topology, kernels) => caches.l2 / 8,
+            None => usize::MAX,
+        };
+        let cache_share = caches.last / caches.sharers.min(topology.size());
+        Self { slot_bytes, cache_share, lend_from: Collective::ALL.iter().map(lend_from).collect() }
     }
 
-    #[inline]
     pub fn protocol(&self, job: &Job, algorithm: Algorithm) -> Protocol {
-        let width = job.data_type.size();
+        let (input, output, width) = (job.input.total, job.output.total, job.data_type.size());
+        let footprint = width * if job.in_place { input.max(output) } else { input + output };
         // Where data flows one way, the receiver idles until the first fragment is written.
-        let is_one_way =
-            matches!(job.collective, Collective::Broadcast | Collective::Send | Collective::Recv);
-        let fragment = if is_one_way {
-            (job.count * width / self.pieces)
-                .next_multiple_of(4096)
-                .clamp(self.least_fragment, self.slot_bytes)
-        } else {
-            self.slot_bytes
-        };
-        let footprint = if job.in_place {
-            job.input.total.max(job.output.total)
-        } else {
-            job.input.total + job.output.total
-        };
-        let lends = algorithm == Algorithm::Flat && !job.collective.reduces();
+        let is_halved =
+            is_one_way(job.collective) && (1..=8 * self.slot_bytes).contains(&(job.count * width));
         Protocol {
-            fragment,
-            streams: footprint * width >= self.stream_from,
-            lend_from: if lends { self.lend_from } else { usize::MAX },
+            fragment: self.slot_bytes >> u32::from(is_halved),
+            streams: footprint >= self.cache_share,
+            // In a tree the receiver passes the data on, and so needs it in a slot.
+            lend_from: if algorithm == Algorithm::Flat {
+                self.lend_from[job.collective as usize]
+            } else {
+                usize::MAX
+            },
         }
     }
+}
+
+fn is_one_way(collective: Collective) -> bool {
+    collective.is_point_to_point() || collective.is_rooted() && !collective.reduces()
+}
+
+/// The kernel's one copy pins every page, which costs more than a second copy through slots that stay in the
+/// cache. That leaves two cases for it.
+fn lending_pays(collective: Collective, topology: &Topology, kernels: Kernels) -> bool {
+    // The root would stage every block while the others wait.
+    let spreads_work =
+        collective.even() == Collective::Scatter && topology.size() > 3 && !topology.is_crowded();
+    // Slots don't come back warm, so the sender would have to fetch each line that it overwrites.
+    let spares_fetches = is_one_way(collective) && !kernels.overwrites_without_fetching();
+    spreads_work || spares_fetches
 }

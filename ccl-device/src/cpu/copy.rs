@@ -1,4 +1,4 @@
-//! The copies that `memcpy` doesn't suit: short ones, mirrored ones and streamed ones.
+//! The copies that `memcpy` doesn't suit: short, mirrored and streamed ones, and those to another core.
 //!
 //! A copy may store a byte twice, so its ragged ends are whole moves that overlap the rest.
 
@@ -10,6 +10,32 @@ pub type Kernel = unsafe fn(source: *const u8, to: &Targets, bytes: usize);
 
 /// Copies up to this length are cheaper inline than behind a call.
 pub const SHORT: usize = LINE;
+
+/// From this length on, a string move makes up for the time that it takes to start.
+#[cfg(target_arch = "x86_64")]
+pub const STRING_MOVE_FROM: usize = 32 * LINE;
+
+#[inline]
+pub fn has_string_move() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("ermsb");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Overwrites whole lines without fetching them. C libraries judge by one core's speed, and often prefer a loop.
+///
+/// # Safety
+///
+/// As for [`super::Kernels::copy`].
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub unsafe fn string_move(source: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: it touches only the two ranges. Later stores are not reordered before any of its own.
+    unsafe {
+        std::arch::asm!("rep movsb", inout("rsi") source => _, inout("rdi") to => _, inout("rcx") bytes => _, options(nostack, preserves_flags));
+    }
+}
 
 /// Copies at most [`SHORT`] bytes, without streaming.
 ///

@@ -6,13 +6,18 @@ use super::float_mode;
 use super::format::Format;
 use super::operation::Operation;
 use super::register::Register;
-use super::targets::Targets;
+use super::targets::{LINE, Targets};
+use branches::prefetch_read_data;
 
 /// An instance of [`fold`], compiled for one instruction set.
 pub type Kernel = unsafe fn(sources: &[*const u8], to: &Targets, range: Range<usize>, ranks: usize);
 
 /// From this many elements on, aligning the stores gains more than a second call of the kernel costs.
 const WORTH_ALIGNING: usize = 1024;
+
+/// How far ahead sources are fetched. Those in another core's cache come slowly, and the CPU's own prefetching
+/// starts afresh at every page.
+const AHEAD: usize = 2048;
 
 /// An entry of the table of kernels.
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +119,7 @@ pub unsafe fn fold<R: Register, S: Format<R>, O: Operation<R>, T: Format<R>>(
             _ => {}
         }
         while left >= S::LANES {
+            cursor.prefetch::<R, S>(sources, left, 1);
             cursor.step::<R, S, O, T>(first, others, to, &operation, None);
             left -= S::LANES;
         }
@@ -144,12 +150,26 @@ impl Cursor {
         while left >= 2 * S::LANES {
             // SAFETY: the caller vouches for the CPU, and for `left` numbers at the cursor.
             unsafe {
+                self.prefetch::<R, S>(&[first, second], left, 2);
                 self.step::<R, S, O, T>(first, &[second], to, operation, None);
                 self.step::<R, S, O, T>(first, &[second], to, operation, None);
             }
             left -= 2 * S::LANES;
         }
         left
+    }
+
+    /// Asks for so many blocks some way ahead, unless that is past the `left` numbers.
+    #[inline(always)]
+    fn prefetch<R, S: Format<R>>(&self, sources: &[*const u8], left: usize, blocks: usize) {
+        let bytes = blocks * S::LANES * size_of::<S>();
+        if left * size_of::<S>() >= AHEAD + bytes {
+            for source in sources {
+                for line in 0..bytes.div_ceil(LINE) {
+                    prefetch_read_data::<_, 0>(source.wrapping_add(self.read + AHEAD + line * LINE));
+                }
+            }
+        }
     }
 
     /// Folds the next block, or only a `piece` of so many numbers, and moves past it.

@@ -56,12 +56,33 @@ impl Kernels {
             if bytes <= copy::SHORT {
                 copy::short(source, to, bytes);
             } else if to.mirror.is_null() && !to.stream {
-                // The C library knows when the CPU's string move is better than a loop. That move takes over
-                // whole lines without fetching them, which pays most when another core read them last.
                 source.copy_to_nonoverlapping(to.main, bytes);
             } else {
                 (self.0.copy)(source, &to, bytes);
             }
+        }
+    }
+
+    /// Whether [`stage`](Self::stage) takes over whole cache lines without first fetching them.
+    #[inline]
+    pub fn overwrites_without_fetching(self) -> bool {
+        copy::has_string_move()
+    }
+
+    /// Copies to memory that another core may have read last.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy).
+    #[inline]
+    pub unsafe fn stage(self, source: *const u8, to: *mut u8, bytes: usize) {
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if bytes >= copy::STRING_MOVE_FROM && copy::has_string_move() {
+                return copy::string_move(source, to, bytes);
+            }
+            self.copy(source, Targets { main: to, mirror: std::ptr::null_mut(), stream: false }, bytes);
         }
     }
 }

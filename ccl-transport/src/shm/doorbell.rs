@@ -40,6 +40,12 @@ impl Doorbell {
         }
     }
 
+    /// Whether a thread seems to be asleep. Without a fence the answer may be out of date.
+    #[inline]
+    pub(crate) fn seems_armed(&self) -> bool {
+        self.0.0.load(Relaxed) & ARMED != 0
+    }
+
     #[cold]
     fn wake(&self, state: u32) {
         // Whoever loses this race leaves the waking to the winner.

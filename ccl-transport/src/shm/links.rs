@@ -9,6 +9,7 @@ use super::ring::{self, Consumer, Producer};
 use super::segment::Segment;
 use super::slots::{Pool, Slot};
 use crate::{Channel, Label};
+use branches::prefetch_read_data;
 use ccl_core::plan::Port;
 use ccl_core::{Rank, Signature};
 use std::collections::{HashMap, VecDeque};
@@ -28,6 +29,8 @@ struct Link {
     outgoing: Producer<Message>,
     incoming: Consumer<Message>,
     is_to_wake: bool,
+    /// The incoming cells released since the peer was last to be woken.
+    released_quietly: u32,
     /// Whether the peer has been able to read every loan so far.
     takes_loans: bool,
     /// Messages moved out of the ring to let later ones through. They are older than any still in it.
@@ -70,6 +73,7 @@ impl Links {
             // SAFETY: likewise.
             incoming: unsafe { Consumer::new(segment.ring(peer, rank)) },
             is_to_wake: false,
+            released_quietly: 0,
             takes_loans: true,
             set_aside: HashMap::new(),
             shown: [None; _],
@@ -151,9 +155,12 @@ impl Links {
     #[inline(always)]
     pub fn prefetch(&self, peer: Rank, bytes: usize) {
         if (FIRST_LINE_BYTES + 1..=INLINE_BYTES).contains(&bytes) {
+            let incoming = &self.links[peer].incoming;
             let payload =
-                self.links[peer].incoming.oldest().cast::<u8>().wrapping_add(offset_of!(Message, payload));
-            (FIRST_LINE_BYTES..bytes).step_by(64).for_each(|offset| prefetch(payload.wrapping_add(offset)));
+                incoming.address(incoming.oldest()).cast::<u8>().wrapping_add(offset_of!(Message, payload));
+            (FIRST_LINE_BYTES..bytes)
+                .step_by(64)
+                .for_each(|offset| prefetch_read_data::<_, 0>(payload.wrapping_add(offset)));
         }
     }
 
@@ -185,11 +192,14 @@ impl Links {
     pub fn consume(&mut self, arrival: Arrival) {
         let link = &mut self.links[arrival.peer];
         let Some(position) = arrival.position else { return link.drop_set_aside(arrival.head.channel) };
-        link.incoming.consume(position);
+        link.released_quietly += link.incoming.consume(position);
         if let Some(slot) = arrival.gift() {
             self.pool.accept(slot, arrival.peer);
         }
-        self.note_to_wake(arrival.peer);
+        // A sender that waits for a cell has a ringful of messages ahead of it, so it need not hear of each one.
+        if link.released_quietly >= ring::CELLS / 4 || arrival.head.form() == Form::Shown {
+            self.note_to_wake(arrival.peer);
+        }
     }
 
     /// If the ring from `peer` is full, copies its messages out so that later ones can come, and returns true.
@@ -211,6 +221,9 @@ impl Links {
             self.links[peer].set_aside.entry(head.channel).or_default().push_back((head, payload));
             self.consume(arrival);
         }
+        if self.links[peer].released_quietly > 0 {
+            self.note_to_wake(peer);
+        }
         was_full
     }
 
@@ -222,6 +235,22 @@ impl Links {
         if !self.to_wake.is_empty() {
             Doorbell::ring_all(self.to_wake.iter().map(|&peer| &self.segment.records()[peer].doorbell));
             self.to_wake.drain(..).for_each(|peer| self.links[peer].is_to_wake = false);
+        }
+    }
+
+    /// Wakes the peers at once if one seems to sleep, and otherwise leaves that to a later `wake_peers`.
+    #[inline]
+    pub fn wake_peers_if_asleep(&mut self) {
+        if self.to_wake.iter().any(|&peer| self.segment.records()[peer].doorbell.seems_armed()) {
+            self.wake_peers();
+        }
+    }
+
+    /// Starts fetching the head of the message after `arrival`, to have it by the time that this one is read.
+    #[inline]
+    pub(crate) fn prefetch_after(&self, arrival: &Arrival) {
+        if let Some(position) = arrival.position {
+            prefetch_read_data::<_, 0>(self.links[arrival.peer].incoming.address(position.wrapping_add(1)));
         }
     }
 
@@ -320,7 +349,9 @@ impl Links {
 
     #[inline(always)]
     fn note_to_wake(&mut self, peer: Rank) {
-        if !std::mem::replace(&mut self.links[peer].is_to_wake, true) {
+        let link = &mut self.links[peer];
+        link.released_quietly = 0;
+        if !std::mem::replace(&mut link.is_to_wake, true) {
             self.to_wake.push(peer);
         }
     }
@@ -343,16 +374,5 @@ impl Link {
         {
             self.set_aside.remove(&channel);
         }
-    }
-}
-
-#[inline(always)]
-fn prefetch(address: *const u8) {
-    // SAFETY: a prefetch reads nothing that the program sees, and cannot fault.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }

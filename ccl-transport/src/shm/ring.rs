@@ -125,10 +125,16 @@ impl<T> Consumer<T> {
         self.ring().cells[index(position)].stamp.load(Acquire) == position.wrapping_add(1)
     }
 
-    /// The address of the oldest cell that is not consumed, which may not have been published.
+    /// The position of the oldest cell that is not consumed.
     #[inline]
-    pub fn oldest(&self) -> *const T {
-        (&raw const self.ring().cells[index(self.oldest)].body).cast()
+    pub fn oldest(&self) -> u32 {
+        self.oldest
+    }
+
+    /// Where the cell at `position` lies, whether or not it has been published.
+    #[inline]
+    pub fn address(&self, position: u32) -> *const T {
+        (&raw const self.ring().cells[index(position)].body).cast()
     }
 
     /// The oldest waiting cell that is `wanted`, with its position. It stays as it is until consumed.
@@ -149,9 +155,9 @@ impl<T> Consumer<T> {
         None
     }
 
-    /// Finishes with a cell that `find` gave. The producer gets cells back in order.
+    /// Finishes with a cell that `find` gave. The producer gets cells back in order: it returns how many now.
     #[inline]
-    pub fn consume(&mut self, position: u32) {
+    pub fn consume(&mut self, position: u32) -> u32 {
         self.consumed |= 1 << position.wrapping_sub(self.oldest);
         let run = self.consumed.trailing_ones();
         if run > 0 {
@@ -159,6 +165,7 @@ impl<T> Consumer<T> {
             // Pairs with the acquire in `reclaim`.
             self.ring().released.0.store(self.oldest.wrapping_sub(START), Release);
         }
+        run
     }
 
     /// Whether the producer can publish nothing more until the oldest cell is consumed.

@@ -65,7 +65,11 @@ impl<'a> Strand<'a> {
         };
         let moved =
             pipeline.sweep(executor, &mut state.links)? || is_stalled && pipeline.make_room(&mut state.links);
-        state.links.wake_peers();
+        if moved && !pipeline.is_finished() {
+            state.links.wake_peers_if_asleep();
+        } else {
+            state.links.wake_peers();
+        }
         if let Some((job, progress)) =
             self.running.take_if(|pipeline| pipeline.is_finished()).map(Pipeline::into_parts)
         {

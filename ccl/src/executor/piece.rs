@@ -60,7 +60,7 @@ impl Piece<'_> {
             unsafe { fold.run(sources, to, count, ranks) };
         } else if outgoing.is_some() {
             // SAFETY: likewise.
-            unsafe { kernels.copy(sources[0], only(staged, false), bytes) };
+            unsafe { kernels.stage(sources[0], staged, bytes) };
         }
         if let Some((ports, space)) = outgoing {
             links.publish(ports, label, space);

@@ -8,6 +8,7 @@
 
 use super::operation::{Operation, PerSource};
 use super::piece::{self, Piece};
+use crate::tuning::Protocol;
 use arrayvec::ArrayVec;
 use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
@@ -19,6 +20,8 @@ use std::ptr::{null, null_mut};
 /// Enough for any collective within one group. With more ranks, the messages cost more than the pipeline does.
 const MOST_STEPS: usize = 2 * Topology::MAX_GROUP;
 
+/// Polls before the peers are woken, whose fence would hold up a message that is already on its way.
+const QUIET_POLLS: u32 = 64;
 /// Polls for a peer that called at the same moment. No pause comes between them: it would be a tenth of the call.
 const EAGER_POLLS: u32 = 512;
 /// Further polls, a few microseconds' worth.
@@ -72,7 +75,8 @@ impl Step {
     fn new(plan: &Plan, task: &Task, operation: Operation) -> Option<Self> {
         let count = operation.block(task.extent).1;
         let bytes = count * operation.job.data_type.size();
-        if bytes > operation.terms.protocol.fragment || !matches!(task.fold, None | Some(Stage::Whole)) {
+        let Protocol { fragment, lend_from, .. } = operation.terms.protocol;
+        if bytes > fragment || bytes >= lend_from || !matches!(task.fold, None | Some(Stage::Whole)) {
             return None;
         }
         let local =
@@ -202,8 +206,10 @@ impl Run<'_> {
             if !self.may_spin || polls == EAGER_POLLS + PATIENT_POLLS {
                 return None;
             }
-            if polls > EAGER_POLLS {
+            if polls > QUIET_POLLS {
                 self.links.wake_peers();
+            }
+            if polls > EAGER_POLLS {
                 std::hint::spin_loop();
             }
         }
