@@ -3,7 +3,8 @@
 //! A copy may store a byte twice, so its ragged ends are whole moves that overlap the rest.
 
 use super::register::Register;
-use super::targets::{LINE, Targets};
+use super::targets::{AHEAD, LINE, Targets};
+use branches::prefetch_read_data;
 
 /// An instance of [`long`], compiled for one instruction set.
 pub type Kernel = unsafe fn(source: *const u8, to: &Targets, bytes: usize);
@@ -74,6 +75,10 @@ pub unsafe fn long<L: Register>(source: *const u8, to: Targets, bytes: usize) {
             one::<L>(source, to.cached(), 0);
         }
         while bytes - done >= 2 * LINE {
+            if bytes - done >= AHEAD + 2 * LINE {
+                prefetch_read_data::<_, 0>(source.wrapping_add(done + AHEAD));
+                prefetch_read_data::<_, 0>(source.wrapping_add(done + AHEAD + LINE));
+            }
             one::<[L; 2]>(source, to, done);
             done += 2 * LINE;
         }

@@ -6,7 +6,7 @@ use super::float_mode;
 use super::format::Format;
 use super::operation::Operation;
 use super::register::Register;
-use super::targets::{LINE, Targets};
+use super::targets::{AHEAD, LINE, Targets};
 use branches::prefetch_read_data;
 
 /// An instance of [`fold`], compiled for one instruction set.
@@ -14,10 +14,6 @@ pub type Kernel = unsafe fn(sources: &[*const u8], to: &Targets, range: Range<us
 
 /// From this many elements on, aligning the stores gains more than a second call of the kernel costs.
 const WORTH_ALIGNING: usize = 1024;
-
-/// How far ahead sources are fetched. Those in another core's cache come slowly, and the CPU's own prefetching
-/// starts afresh at every page.
-const AHEAD: usize = 2048;
 
 /// An entry of the table of kernels.
 #[derive(Clone, Copy, Debug)]

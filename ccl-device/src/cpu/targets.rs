@@ -5,6 +5,10 @@ use super::register::Register;
 /// The bytes in a cache line. No register is wider, so this alignment suits every streaming store.
 pub const LINE: usize = 64;
 
+/// How far ahead sources are fetched. Those in another core's cache come slowly, and the CPU's own prefetching
+/// starts afresh at every page.
+pub const AHEAD: usize = 2048;
+
 /// The one or two places that receive a kernel's result.
 #[derive(Clone, Copy, Debug)]
 pub struct Targets {
