@@ -56,7 +56,7 @@ fn defaults(topology: &Topology) -> impl Iterator<Item = (Collective, usize, Alg
 /// The size at which exchanging whole buffers costs as much as the extra messages of exchanging blocks.
 fn small_reduction(topology: &Topology) -> usize {
     // A message takes about as long as moving this many bytes between cores.
-    let message = (topology.caches().l1 / 8) as f64;
+    let message = (topology.caches().l1 / 4) as f64;
     let ranks = topology.size() as f64;
     let group = topology.groups().iter().map(Vec::len).max().unwrap_or(1);
     let partners = (group - 1) as f64 + (topology.groups().len() as f64).log2().ceil();

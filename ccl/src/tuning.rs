@@ -7,6 +7,7 @@ use ccl_device::cpu::Kernels;
 /// The thresholds of one communicator, from its machine.
 pub struct Tuning {
     slot_bytes: usize,
+    short_fragment: usize,
     /// This rank's share of the last cache.
     cache_share: usize,
     /// By collective.
@@ -34,17 +35,25 @@ impl Tuning {
             None => usize::MAX,
         };
         let cache_share = caches.last / caches.sharers.min(topology.size());
-        Self { slot_bytes, cache_share, lend_from: Collective::ALL.iter().map(lend_from).collect() }
+        Self {
+            slot_bytes,
+            short_fragment: (caches.l2 / 32).next_multiple_of(4096),
+            cache_share,
+            lend_from: Collective::ALL.iter().map(lend_from).collect(),
+        }
     }
 
     pub fn protocol(&self, job: &Job, algorithm: Algorithm) -> Protocol {
         let (input, output, width) = (job.input.total, job.output.total, job.data_type.size());
         let footprint = width * if job.in_place { input.max(output) } else { input + output };
         // Where data flows one way, the receiver idles until the first fragment is written.
-        let is_halved =
-            is_one_way(job.collective) && (1..=8 * self.slot_bytes).contains(&(job.count * width));
+        let fragment = match job.count * width {
+            _ if !is_one_way(job.collective) || job.collective.is_uneven() => self.slot_bytes,
+            bytes if bytes <= 16 * self.short_fragment => self.short_fragment,
+            _ => 2 * self.short_fragment,
+        };
         Protocol {
-            fragment: self.slot_bytes >> u32::from(is_halved),
+            fragment: fragment.min(self.slot_bytes),
             streams: footprint >= self.cache_share,
             // In a tree the receiver passes the data on, and so needs it in a slot.
             lend_from: if algorithm == Algorithm::Flat {

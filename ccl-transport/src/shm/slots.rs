@@ -40,11 +40,12 @@ pub fn slot_count(ranks: usize) -> usize {
     (ranks + 1) * WINDOW_FRAGMENTS + (ranks - 1) * gift_limit(ranks)
 }
 
-/// The size of a slot. The slots in flight between two ranks, with their sources, fit the second-level cache.
+/// The size of a slot. Longer fragments waste less time starting, until a window outgrows the second-level cache.
 pub fn slot_bytes(ranks: usize, caches: Caches) -> usize {
-    const POOL: usize = 1536 << 10;
     const PAGE: usize = 4 << 10;
-    let bytes = (caches.l2 / (4 * WINDOW_FRAGMENTS)).min(POOL / slot_count(ranks));
+    // A few ranks share 12 MiB. From 8 ranks on each has 192 KiB for each peer, up to 8 MiB.
+    let pool = ((12 << 20) / ranks).max((ranks * (192 << 10)).min(8 << 20));
+    let bytes = (caches.l2 / (2 * WINDOW_FRAGMENTS)).min(pool / slot_count(ranks));
     (bytes / PAGE).max(2) * PAGE
 }
 
