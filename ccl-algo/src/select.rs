@@ -43,7 +43,7 @@ fn defaults(topology: &Topology) -> impl Iterator<Item = (Collective, usize, Alg
     let least_delay = if topology.is_crowded() && !one_group { Tree } else { RecursiveDoubling };
     [
         (Allreduce, small, least_delay),
-        (Allreduce, if topology.is_crowded() { topology.caches().l2 / 8 } else { 0 }, Tree),
+        (Allreduce, if topology.is_crowded() { topology.caches().l1 } else { 0 }, Tree),
         (Allreduce, usize::MAX, Blockwise),
         (Barrier, usize::MAX, least_delay),
         (Reduce, if topology.size() <= 2 { usize::MAX } else { small }, Tree),

@@ -72,6 +72,12 @@ fn effective(settings: &Settings) -> Map<String, Value> {
     values
         .insert("CCL_LOG_FILE".into(), json!(settings.log_file.as_ref().map(|path| path.to_string_lossy())));
     values.insert("CCL_TIMEOUT".into(), json!(settings.timeout.map(|timeout| timeout.as_secs_f64())));
+    let single_copy = match settings.single_copy_from {
+        None => json!("auto"),
+        Some(usize::MAX) => json!("off"),
+        Some(bytes) => json!(bytes),
+    };
+    values.insert("CCL_SINGLE_COPY".into(), single_copy);
     for collective in ccl::Collective::ALL {
         let chosen = settings.overrides.iter().filter(|choice| choice.collective == *collective);
         let ranges: Vec<_> = chosen.map(algorithm_range).collect();

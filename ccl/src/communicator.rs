@@ -78,7 +78,9 @@ impl Communicator {
         &self.executor.topology
     }
 
-    /// The error that ended this communicator, if one has.
+    /// The error that ended this communicator on this rank or on any other, if one has. It doesn't wait.
+    ///
+    /// It is how a rank that only sent, such as the root of a broadcast, learns that a receiver disagreed.
     pub fn status(&self) -> Result<()> {
         self.executor.status()
     }

@@ -76,6 +76,6 @@ fn lending_pays(collective: Collective, topology: &Topology, kernels: Kernels) -
     let spreads_work =
         collective.even() == Collective::Scatter && topology.size() > 3 && !topology.is_crowded();
     // Slots don't come back warm, so the sender would have to fetch each line that it overwrites.
-    let spares_fetches = is_one_way(collective) && !kernels.overwrites_without_fetching();
+    let spares_fetches = is_one_way(collective) && !kernels.stages_without_fetching(usize::MAX);
     spreads_work || spares_fetches
 }

@@ -13,7 +13,6 @@ pub type Kernel = unsafe fn(source: *const u8, to: &Targets, bytes: usize);
 pub const SHORT: usize = LINE;
 
 /// From this length on, a string move makes up for the time that it takes to start.
-#[cfg(target_arch = "x86_64")]
 pub const STRING_MOVE_FROM: usize = 32 * LINE;
 
 #[inline]

@@ -63,10 +63,10 @@ impl Kernels {
         }
     }
 
-    /// Whether [`stage`](Self::stage) takes over whole cache lines without first fetching them.
+    /// Whether [`stage`](Self::stage) of so many bytes takes over cache lines without first fetching them.
     #[inline]
-    pub fn overwrites_without_fetching(self) -> bool {
-        copy::has_string_move()
+    pub fn stages_without_fetching(self, bytes: usize) -> bool {
+        bytes >= copy::STRING_MOVE_FROM && copy::has_string_move()
     }
 
     /// Copies to memory that another core may have read last.
@@ -79,7 +79,7 @@ impl Kernels {
         // SAFETY: the caller vouches for the ranges.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            if bytes >= copy::STRING_MOVE_FROM && copy::has_string_move() {
+            if self.stages_without_fetching(bytes) {
                 return copy::string_move(source, to, bytes);
             }
             self.copy(source, Targets { main: to, mirror: std::ptr::null_mut(), stream: false }, bytes);

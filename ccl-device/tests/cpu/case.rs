@@ -117,9 +117,9 @@ impl Checker {
             let sources: Vec<_> = buffers[..inputs.len()].iter().map(|buffer| buffer.cast_const()).collect();
             let mirror = layout.mirror.map_or(ptr::null_mut(), |buffer| buffers[buffer]);
             let to = Targets { main: buffers[layout.main], mirror, stream: layout.stream };
-            let fold = kernels.fold(kind.data_type, kind.op, kind.stage);
+            let fold = || kernels.fold(kind.data_type, kind.op, kind.stage);
             // SAFETY: each buffer holds `count` numbers, and they overlap exactly or not at all.
-            around(&|| unsafe { fold.run(&sources, to, count, ranks) });
+            around(&|| unsafe { fold().run(&sources, to, count, ranks) });
 
             let context = || format!("{kernels}, {kind:?}, {count} elements, {ranks} ranks, {layout:?}");
             for (buffer, arena) in self.arenas[..buffers.len()].iter_mut().enumerate() {

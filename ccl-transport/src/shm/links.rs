@@ -47,6 +47,7 @@ pub struct Space {
     data: *mut u8,
     bytes: usize,
     slot: Option<Slot>,
+    is_cold: bool,
 }
 
 impl Space {
@@ -56,10 +57,10 @@ impl Space {
         self.data
     }
 
-    /// How much to write.
+    /// Whether it is a slot that other cores may have read last.
     #[inline(always)]
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn is_cold(&self) -> bool {
+        self.is_cold
     }
 }
 
@@ -97,11 +98,11 @@ impl Links {
             return None;
         }
         if bytes <= INLINE_BYTES {
-            return Some(Space { data: self.next_payload(ports[0].peer), bytes, slot: None });
+            return Some(Space { data: self.next_payload(ports[0].peer), bytes, slot: None, is_cold: false });
         }
         let held = if let [only] = ports { self.pool.take_held(only.peer) } else { None };
         let slot = held.or_else(|| self.take_own_slot(ports))?;
-        Some(Space { data: self.segment.slot(slot), bytes, slot: Some(slot) })
+        Some(Space { data: self.segment.slot(slot), bytes, slot: Some(slot), is_cold: held.is_none() })
     }
 
     /// Room for an answer in the very memory that `arrival` came in, if that is possible. The answer must be as
@@ -119,7 +120,7 @@ impl Links {
         let taken = if slot.home as usize == arrival.peer { self.pool.take_held(arrival.peer) } else { None };
         let slot = taken.or_else(|| self.pool.take_own())?;
         arrival.head = Head::new(Form::Shown, head.bytes(), head.channel, head.signature);
-        Some(Space { data: self.segment.slot(slot), bytes: arrival.bytes, slot: Some(slot) })
+        Some(Space { data: self.segment.slot(slot), bytes: arrival.bytes, slot: Some(slot), is_cold: false })
     }
 
     /// Sends what was written to `space`, on each port's lane of the label's channel.

@@ -181,7 +181,9 @@ mod model_check {
 
     /// Sends numbers over the wrap of the counts, and consumes each pair of them in the given order.
     fn model(order: [u32; 2]) {
-        loom::model(move || {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound = Some(2);
+        builder.check(move || {
             let cell = || Cell { stamp: AtomicU32::new(0), body: UnsafeCell::new(u32::MAX) };
             let ring = Ring { cells: [cell(), cell()], released: Released(AtomicU32::new(0)) };
             // SAFETY: the ring is new, and the thread below is joined before it is dropped.

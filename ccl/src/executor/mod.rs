@@ -23,7 +23,7 @@ use crate::tuning::Tuning;
 use ccl_algo::Selection;
 use ccl_core::{Algorithm, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
 use ccl_device::cpu::Kernels;
-use ccl_transport::{Channel, Links, Membership, Roster};
+use ccl_transport::{Channel, Links, Membership, PeerState, Roster};
 use counters::Counters;
 use operation::{Operation, Terms};
 use pipeline::{Pipeline, Progress};
@@ -98,7 +98,12 @@ impl Executor {
     }
 
     pub fn status(&self) -> Result<()> {
-        self.lock().map(drop)
+        drop(self.lock()?);
+        let failure = |peer| match self.roster.state(peer, false) {
+            PeerState::Failed(error) => Some(error),
+            _ => None,
+        };
+        (0..self.topology.size()).find_map(failure).map_or(Ok(()), Err)
     }
 
     /// Checks the arguments of a call that will run later.

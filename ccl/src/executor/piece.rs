@@ -50,17 +50,22 @@ impl Piece<'_> {
         let Self { count, bytes, ranks, fold, sources, target, streams, outgoing } = self;
         let staged = outgoing.as_ref().map_or(null_mut(), |(_, space)| space.data());
         let only = |main, stream| Targets { main, mirror: null_mut(), stream };
-        if let Some(fold) = &fold {
-            let to = if target.is_null() {
-                only(staged, false)
-            } else {
-                Targets { main: target, mirror: staged, stream: streams }
-            };
-            // SAFETY: the caller vouches for the ranges.
-            unsafe { fold.run(sources, to, count, ranks) };
-        } else if outgoing.is_some() {
-            // SAFETY: likewise.
-            unsafe { kernels.stage(sources[0], staged, bytes) };
+        let is_cold = outgoing.as_ref().is_some_and(|(_, space)| space.is_cold());
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            match &fold {
+                Some(fold) if target.is_null() => fold.run(sources, only(staged, false), count, ranks),
+                // The fold's stores would fetch each line of the slot, which costs more than a second pass.
+                Some(fold) if is_cold && kernels.stages_without_fetching(bytes) => {
+                    fold.run(sources, only(target, false), count, ranks);
+                    kernels.stage(target, staged, bytes);
+                }
+                Some(fold) => {
+                    fold.run(sources, Targets { main: target, mirror: staged, stream: streams }, count, ranks)
+                }
+                None if outgoing.is_some() => kernels.stage(sources[0], staged, bytes),
+                None => {}
+            }
         }
         if let Some((ports, space)) = outgoing {
             links.publish(ports, label, space);

@@ -46,8 +46,11 @@ fn pointers_that_cannot_be_right() {
     threads(3, |world| {
         let mut memory = [0f32; 64];
         let (base, null) = (memory.as_mut_ptr().cast::<u8>(), std::ptr::null_mut());
-        // SAFETY: every call is refused before memory is touched.
+        // SAFETY: each call either fits the memory, or is refused before any is touched.
         let run = |shape, send: *mut u8, recv| world.run(unsafe { Call::from_raw(shape, send, recv) });
+        // Like calls that went well are remembered, which must not let the bad ones through.
+        run(Shape::new(Allreduce, F32, 1), base, base.wrapping_add(4)).unwrap();
+        run(Shape::new(Allreduce, F32, 8), base, base.wrapping_add(32)).unwrap();
         assert_names(run(Shape::new(Allreduce, F32, 1), null, base), "send buffer is NULL");
         assert_names(run(Shape::new(Allreduce, F32, 1), base, null), "recv buffer is NULL");
         assert_names(run(Shape::new(Allreduce, F32, usize::MAX / 2), base, base), "count is");

@@ -1,7 +1,9 @@
 //! Seeded random calls of every collective, type and operation, each checked to the bit.
 
 use crate::support::case::Case;
-use crate::support::{deny_reading_other_processes, processes, settings, threads, threads_with};
+use crate::support::{
+    LENDING, deny_reading_other_processes, processes, processes_with, settings, threads, threads_with,
+};
 use ccl::{Collective, Communicator, DataType, Op};
 use fastrand::Rng;
 
@@ -21,6 +23,22 @@ fn short_calls_between_threads() {
 fn long_calls_between_processes() {
     for size in [1, 2, 3, 5, 8, 11] {
         processes(size, |world| run_random(world, 600 / size, 4 << 20));
+    }
+}
+
+#[test]
+fn calls_that_lend_and_calls_that_do_not() {
+    for size in [1, 2, 3, 9] {
+        let id = ccl::UniqueId::new().unwrap();
+        crate::support::spawn(size, |rank| {
+            // It is each sender's own choice, so ranks need not agree.
+            let choice = if rank == 2 { ("CCL_SINGLE_COPY", "off") } else { LENDING };
+            run_random(
+                &Communicator::join_with(&id, rank, size, &settings(&[choice])).unwrap(),
+                500 / size,
+                4 << 20,
+            );
+        });
     }
 }
 
@@ -59,16 +77,32 @@ fn every_algorithm_gives_the_same_bits() {
 
 #[test]
 fn ranks_that_arrive_at_different_times() {
-    threads(4, |world| {
-        let (mut shared, mut own) = (Rng::with_seed(5), Rng::with_seed(world.rank() as u64));
-        for _ in 0..300 {
-            std::thread::sleep(std::time::Duration::from_micros([0, 0, 0, 100, 3000][own.usize(..5)]));
-            Case::random(&mut shared, 4, 1 << 20).run(world);
-        }
-    });
+    for (size, most_bytes) in [(4, 1 << 20), (25, 2000)] {
+        threads(size, |world| {
+            let (mut shared, mut own) = (Rng::with_seed(5), Rng::with_seed(world.rank() as u64));
+            for _ in 0..300 {
+                std::thread::sleep(std::time::Duration::from_micros([0, 0, 0, 100, 3000][own.usize(..5)]));
+                Case::random(&mut shared, size, most_bytes).run(world);
+            }
+        });
+    }
 }
 
-/// Each collective that lends its buffers, at a size where it does.
+/// Calls that differ only in their buffers share a recipe, which must not confuse them.
+#[test]
+fn the_same_few_calls_on_other_buffers() {
+    for size in [2, 3] {
+        threads(size, |world| {
+            let mut random = Rng::with_seed(8);
+            let cases: Vec<_> = (0..24).map(|_| Case::random(&mut random, size, 3000)).collect();
+            for seed in 0..3000 {
+                Case { seed, ..cases[random.usize(..cases.len())].clone() }.run(world);
+            }
+        });
+    }
+}
+
+/// Each collective that lends its buffers.
 fn run_lending_calls(world: &Communicator) {
     use Collective::*;
     for (seed, collective) in
@@ -89,7 +123,7 @@ fn run_lending_calls(world: &Communicator) {
 #[test]
 fn reading_other_processes_is_denied_after_joining() {
     for size in [2, 3] {
-        processes(size, |world| {
+        processes_with(size, &settings(&[LENDING]), |world| {
             run_lending_calls(world);
             if world.rank() == 1 {
                 deny_reading_other_processes();
@@ -112,7 +146,7 @@ fn ranks_in_separate_pid_namespaces() {
                     || libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWPID) == 0
             };
             assert!(entered, "this test needs root or user namespaces");
-            let join = || Communicator::join_with(&id, rank, 2, &settings(&[])).unwrap();
+            let join = || Communicator::join_with(&id, rank, 2, &settings(&[LENDING])).unwrap();
             assert!(Child::fork(|| run_lending_calls(&join())).succeeds());
         })
     };

@@ -1,6 +1,6 @@
 //! A call that cannot succeed fails, and says why.
 
-use crate::support::{Child, die, processes, settings, threads, threads_with, try_processes};
+use crate::support::{Child, LENDING, die, processes, settings, threads, threads_with, try_processes};
 use ccl::{Communicator, ErrorKind, Op, Result};
 use std::thread::sleep;
 use std::time::Duration;
@@ -54,6 +54,7 @@ fn a_rank_that_only_sent_has_gone_on() {
         if world.rank() == 0 {
             assert_fails(outcome, ErrorKind::Mismatch, &["rank 2", "root 0"]);
         }
+        assert_fails(world.status(), ErrorKind::Mismatch, &["rank 2"]);
     });
 }
 
@@ -127,7 +128,7 @@ fn a_timeout_names_the_late_rank_and_not_those_who_wait_for_it() {
 #[test]
 fn a_buffer_is_not_read_once_its_owner_has_given_up() {
     let gave_up = std::sync::Barrier::new(2);
-    threads_with(2, &settings(&[("CCL_TIMEOUT", "1")]), |world| {
+    threads_with(2, &settings(&[("CCL_TIMEOUT", "1"), LENDING]), |world| {
         let mut data = vec![1u8; 64 << 20];
         if world.rank() == 0 {
             assert_fails(world.send(&data, 1), ErrorKind::Timeout, &["rank 1"]);

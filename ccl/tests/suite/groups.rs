@@ -1,7 +1,7 @@
 //! Sends and receives, groups, and communicators shared between threads.
 
 use crate::support::case::Case;
-use crate::support::{processes, settings, spawn, threads};
+use crate::support::{LENDING, processes, settings, spawn, threads, threads_with};
 use ccl::{Call, Communicator, Group, Op, UniqueId};
 use fastrand::Rng;
 
@@ -111,7 +111,7 @@ fn an_absent_receiver_does_not_block_another() {
 
 #[test]
 fn one_thread_sends_while_another_receives_and_a_third_reduces() {
-    threads(2, |world| {
+    threads_with(2, &settings(&[LENDING]), |world| {
         let (rank, peer) = (world.rank(), 1 - world.rank());
         spawn(3, |role| {
             let mut random = Rng::with_seed(role as u64 / 2);

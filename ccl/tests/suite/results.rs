@@ -1,7 +1,7 @@
 //! Wrong results that users have met in other libraries, with the right ones.
 
 use crate::support::case::Case;
-use crate::support::{processes, settings, threads, threads_with};
+use crate::support::{LENDING, processes, processes_with, settings, threads, threads_with};
 use ccl::{Collective, DataType, Element, Op, bf16, f16};
 use std::fmt::Debug;
 
@@ -115,7 +115,7 @@ fn more_bytes_than_31_bits_count() {
 fn more_elements_than_32_bits_count() {
     const COUNT: usize = (1 << 32) + 5;
     let marks = [(0, 1), (4, 2), (1 << 31, 3), ((1 << 32) - 1, 4), (1 << 32, 5), (COUNT - 1, 6)];
-    processes(2, |world| {
+    processes_with(2, &settings(&[LENDING]), |world| {
         // Zeroes that are only read take no memory, so only rank 1's output does.
         let mut input = vec![0u8; COUNT];
         marks.iter().for_each(|&(at, value)| input[at] = value);

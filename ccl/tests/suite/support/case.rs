@@ -64,7 +64,7 @@ impl Case {
             Barrier => return 0,
             Allgatherv | Gatherv => self.random_for(0, from, 0),
             ReduceScatterv | Scatterv => self.random_for(0, to, 0),
-            Alltoallv if self.seed % 2 == 0 => self.random_for(0, from.min(to), from.max(to)),
+            Alltoallv if self.seed.is_multiple_of(2) => self.random_for(0, from.min(to), from.max(to)),
             Alltoallv => self.random_for(0, from, to),
             _ => return self.count,
         };

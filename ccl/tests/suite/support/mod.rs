@@ -11,6 +11,9 @@ pub fn settings(variables: &[(&str, &str)]) -> Settings {
     Settings::parse([("CCL_TIMEOUT", "60")].iter().chain(variables).copied()).unwrap()
 }
 
+/// Makes every collective that can lend its buffers do so, whatever the machine.
+pub const LENDING: (&str, &str) = ("CCL_SINGLE_COPY", "1000");
+
 /// Runs `work` on `size` threads that have not joined anything.
 pub fn spawn<T: Send>(size: usize, work: impl Fn(Rank) -> T + Sync) -> Vec<T> {
     let work = &work;
@@ -64,8 +67,12 @@ pub fn try_processes(size: usize, settings: &Settings, work: impl Fn(&Communicat
     (0..size).map(start).collect::<Vec<_>>().into_iter().map(Child::succeeds).collect()
 }
 
+pub fn processes_with(size: usize, settings: &Settings, work: impl Fn(&Communicator)) {
+    assert_eq!(try_processes(size, settings, work), vec![true; size]);
+}
+
 pub fn processes(size: usize, work: impl Fn(&Communicator)) {
-    assert_eq!(try_processes(size, &settings(&[]), work), vec![true; size]);
+    processes_with(size, &settings(&[]), work);
 }
 
 /// Ends this process as a crash would.

@@ -1,181 +1,41 @@
-//! A call of any length, as tasks that each move a piece whenever they can.
+//! One turn of one task: finding the piece that it can move now.
 
-use super::operation::{Operation, PerSource, Terms};
-use super::piece::{self, Piece};
-use super::{Executor, watch};
+use super::{END, Progress};
+use crate::executor::operation::{Operation, PerSource};
+use crate::executor::piece::{self, Piece};
+use crate::executor::{Executor, watch};
 use crate::job::Job;
 use ccl_core::plan::{Plan, Task};
 use ccl_core::schedule::Place;
-use ccl_core::{Rank, Result, Stage};
-use ccl_transport::{Arrival, INLINE_BYTES, Inflow, Label, Links, Outflow, WINDOW_FRAGMENTS};
+use ccl_core::{Result, Stage};
+use ccl_transport::{Arrival, INLINE_BYTES, Label, Links};
 use std::ptr::null_mut;
-use std::sync::Arc;
-
-/// The position of a task that has moved all its elements. It is past every element, even of an empty block.
-const END: usize = usize::MAX;
 
 /// A loan is read this many fragments at a time: enough to hide the system call.
 const LOAN_FRAGMENTS: usize = 16;
 
-/// A call that has started and not finished.
-pub struct Pipeline {
-    job: Job,
-    terms: Terms,
-    plan: Arc<Plan>,
-    progress: Progress,
-    /// The accumulators that a block of scratch holds at a time.
-    scratch_window: usize,
-    /// Whether it sends in messages alone while all slots are taken, perhaps by peers that will never come.
-    is_starved: bool,
-}
-
-/// The memory of a pipeline, which the next one reuses.
-#[derive(Default)]
-pub struct Progress {
-    /// The tasks with anything left to do.
-    open: Vec<usize>,
-    /// For each task, its next element.
-    positions: Vec<usize>,
-    inflows: Vec<Inflow>,
-    outflows: Vec<Outflow>,
-    scratch: Vec<CacheLine>,
-}
-
-impl Progress {
-    /// Room for any plan among `ranks` ranks, so that a short call that must wait allocates nothing either.
-    pub fn with_room(ranks: usize) -> Self {
-        let (tasks, transfers) = (4 * ranks, 2 * ranks);
-        Self {
-            open: Vec::with_capacity(tasks),
-            positions: Vec::with_capacity(tasks),
-            inflows: Vec::with_capacity(transfers),
-            outflows: Vec::with_capacity(transfers),
-            scratch: Vec::new(),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct CacheLine(#[expect(dead_code, reason = "it is reached through pointers")] [u8; 64]);
-
+/// How a turn ends.
 #[derive(Clone, Copy, PartialEq)]
-enum Outcome {
+pub enum Outcome {
     Blocked,
     Moved,
     Closed,
 }
 
-impl Pipeline {
-    /// Takes over a call whose first `finished` tasks are done.
-    #[inline(never)]
-    pub fn new(plan: Arc<Plan>, job: Job, terms: Terms, mut progress: Progress, finished: usize) -> Self {
-        let Progress { open, positions, inflows, outflows, scratch } = &mut progress;
-        open.clear();
-        open.extend(finished..plan.tasks.len());
-        positions.clear();
-        positions.extend((0..plan.tasks.len()).map(|task| if task < finished { END } else { 0 }));
-        inflows.clear();
-        outflows.clear();
-        let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
-        let window = protocol.fragment * WINDOW_FRAGMENTS;
-        for task in &plan.tasks {
-            let (length, (read, written)) = (operation.block(task.extent).1, operation.widths(task));
-            let (from, to) = (&plan.receives[task.receives.clone()], &plan.sends[task.sends.clone()]);
-            inflows.extend(
-                from.iter()
-                    .map(|port| Inflow::new(port.peer, channel.lane(port.lane), length * read, window)),
-            );
-            outflows.extend(
-                to.iter()
-                    .map(|port| Outflow::new(port.peer, channel.lane(port.lane), length * written, window)),
-            );
-        }
-        let mut scratch_window = 0;
-        if plan.scratch_blocks > 0 {
-            let width = job.data_type.accumulator_size(job.op);
-            scratch_window = (2 * protocol.fragment / width).min(job.input.total).max(1).next_multiple_of(64);
-            let lines = plan.scratch_blocks * scratch_window * width / size_of::<CacheLine>();
-            scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
-        }
-        Self { job, terms, plan, progress, scratch_window, is_starved: false }
-    }
-
-    pub fn operation(&self) -> Operation<'_> {
-        Operation { job: &self.job, terms: &self.terms }
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.progress.open.is_empty()
-    }
-
-    pub fn into_parts(self) -> (Job, Progress) {
-        (self.job, self.progress)
-    }
-
-    /// Stops waiting for a free slot.
-    pub fn starve(&mut self) {
-        self.is_starved = true;
-    }
-
-    /// Gives each open task one turn. Returns whether any got further.
-    pub fn sweep(&mut self, executor: &Executor, links: &mut Links) -> Result<bool> {
-        let Self { job, terms, plan, progress, scratch_window, is_starved } = self;
-        let operation = Operation { job, terms };
-        let mut turn =
-            Turn { operation, plan, progress, scratch_window: *scratch_window, is_starved, links, executor };
-        let (mut kept, mut moved) = (0, false);
-        for index in 0..turn.progress.open.len() {
-            let task = turn.progress.open[index];
-            let outcome = turn.take(task)?;
-            moved |= outcome != Outcome::Blocked;
-            turn.progress.open[kept] = task;
-            kept += usize::from(outcome != Outcome::Closed);
-        }
-        progress.open.truncate(kept);
-        Ok(moved)
-    }
-
-    /// The peers without which the call cannot finish, some more than once.
-    pub fn awaited<'a>(&'a self, links: &'a Links) -> impl Iterator<Item = Rank> + 'a {
-        self.progress.open.iter().map(|&task| &self.plan.tasks[task]).flat_map(move |task| {
-            let silent =
-                task.receives.clone().filter(|&port| self.progress.inflows[port].peek(links).is_none());
-            let receivers = self.plan.sends[task.sends.clone()].iter().map(|port| port.peer);
-            silent.map(|port| self.plan.receives[port].peer).chain(receivers)
-        })
-    }
-
-    /// Unblocks the rings that are full of other messages than the awaited ones. Returns whether any was.
-    pub fn make_room(&self, links: &mut Links) -> bool {
-        let mut made = false;
-        for task in self.progress.open.iter().map(|&task| &self.plan.tasks[task]) {
-            for port in task.receives.clone() {
-                made |= self.progress.inflows[port].peek(links).is_none()
-                    && links.make_room(self.plan.receives[port].peer);
-            }
-            for port in task.sends.clone() {
-                made |= self.progress.outflows[port].awaits_reply()
-                    && links.make_room(self.plan.sends[port].peer);
-            }
-        }
-        made
-    }
-}
-
 /// A pipeline, borrowed for one sweep.
-struct Turn<'a> {
-    operation: Operation<'a>,
-    plan: &'a Plan,
-    progress: &'a mut Progress,
-    scratch_window: usize,
-    is_starved: &'a mut bool,
-    links: &'a mut Links,
-    executor: &'a Executor,
+pub struct Turn<'a> {
+    pub operation: Operation<'a>,
+    pub plan: &'a Plan,
+    pub progress: &'a mut Progress,
+    pub scratch_window: usize,
+    pub is_starved: &'a mut bool,
+    pub links: &'a mut Links,
+    pub executor: &'a Executor,
 }
 
 impl Turn<'_> {
-    fn take(&mut self, index: usize) -> Result<Outcome> {
+    /// Lets the task at `index` do what it can.
+    pub fn take(&mut self, index: usize) -> Result<Outcome> {
         let task = &self.plan.tasks[index];
         // A reply that found no room may be what the next message waits for.
         let has_replied = self.reply(task);
