@@ -14,11 +14,27 @@ pub struct Selection {
 impl Selection {
     /// The default table, with the user's overrides laid on top.
     pub fn new(topology: &Topology, overrides: &[Override]) -> Self {
-        let defaults = defaults(topology).map(|(collective, most, algorithm)| Override {
-            collective,
-            bytes: 0..=most,
-            algorithm,
-        });
+        Self::from_rows(defaults(topology), overrides)
+    }
+
+    /// The same for ranks on GPUs, which form one group.
+    pub fn for_gpus(topology: &Topology, overrides: &[Override]) -> Self {
+        use {Algorithm::*, Collective::*};
+        // A hop between GPUs takes about as long as reading this much from the peers.
+        let small = (512 << 10) / (topology.size() - 1).max(1);
+        let rows = [
+            (Allreduce, small, RecursiveDoubling),
+            (Allreduce, usize::MAX, Blockwise),
+            (Barrier, usize::MAX, RecursiveDoubling),
+            (Reduce, if topology.size() <= 2 { usize::MAX } else { small }, Tree),
+            (Reduce, usize::MAX, Blockwise),
+        ];
+        Self::from_rows(rows.into_iter(), overrides)
+    }
+
+    fn from_rows(rows: impl Iterator<Item = (Collective, usize, Algorithm)>, overrides: &[Override]) -> Self {
+        let defaults =
+            rows.map(|(collective, most, algorithm)| Override { collective, bytes: 0..=most, algorithm });
         let mut rules = vec![Vec::new(); Collective::ALL.len()];
         for rule in overrides.iter().rev().cloned().chain(defaults) {
             rules[rule.collective as usize].push(rule);

@@ -22,6 +22,10 @@ pub enum ErrorKind {
     Timeout,
     /// The operating system refused something.
     System,
+    /// A GPU or its driver failed, or there is none.
+    Device,
+    /// A rank called `abort`.
+    Aborted,
 }
 
 /// A failure, with a message that names its cause.

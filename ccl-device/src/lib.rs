@@ -1,3 +1,4 @@
 //! Reduction and copy kernels of ccl-rs.
 
 pub mod cpu;
+pub mod gpu;

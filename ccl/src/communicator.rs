@@ -1,10 +1,12 @@
 //! Joining, and running one call.
 
 use crate::executor::Executor;
+use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
 use crate::{Call, environment};
-use ccl_core::{Error, MAX_RANKS, Rank, Result, Settings, Topology};
+use ccl_core::{Error, ErrorKind, MAX_RANKS, Rank, Result, Settings, Topology};
 use ccl_transport::UniqueId;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, panic, thread};
 
@@ -16,9 +18,11 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 /// done. Threads may share a communicator, say to send on one and receive on another.
 ///
 /// An [`InvalidArgument`](crate::ErrorKind::InvalidArgument) error leaves the communicator as it was. After any
-/// other error, all its calls fail, and so do those of ranks that wait for it. Dropping it never waits.
+/// other error, all its calls fail, and so do those of ranks that wait for it. Dropping it waits only for its
+/// own calls on a GPU.
 pub struct Communicator {
-    pub(crate) executor: Executor,
+    pub(crate) gpu: Option<Attachment>,
+    pub(crate) executor: Arc<Executor>,
 }
 
 impl Communicator {
@@ -32,13 +36,43 @@ impl Communicator {
 
     /// [`join`](Self::join), with these settings.
     pub fn join_with(id: &UniqueId, rank: Rank, size: usize, settings: &Settings) -> Result<Self> {
-        check_size(size)?;
+        Self::join_anywhere(None, id, rank, size, settings)
+    }
+
+    /// [`join_with`](Self::join_with), as a rank that can also [`enqueue`](Self::enqueue) calls on `device`.
+    /// All ranks must join this way, and there may be at most [`gpu::MAX_RANKS`].
+    pub fn join_on(
+        device: &Device,
+        id: &UniqueId,
+        rank: Rank,
+        size: usize,
+        settings: &Settings,
+    ) -> Result<Self> {
+        Self::join_anywhere(Some(device), id, rank, size, settings)
+    }
+
+    fn join_anywhere(
+        device: Option<&Device>,
+        id: &UniqueId,
+        rank: Rank,
+        size: usize,
+        settings: &Settings,
+    ) -> Result<Self> {
+        check_size(size, if device.is_some() { gpu::MAX_RANKS } else { MAX_RANKS })?;
         if rank >= size {
             return Err(Error::argument(format_args!("rank is {rank}, but the ranks are 0 to {}", size - 1)));
         }
         let log = Log::open(settings, rank)?;
-        let membership = ccl_transport::join(id, rank, size, settings.timeout.unwrap_or(JOIN_TIMEOUT))?;
-        Ok(Self { executor: Executor::new(membership, rank, settings, log) })
+        let mut membership = ccl_transport::join(id, rank, size, settings.timeout.unwrap_or(JOIN_TIMEOUT))?;
+        if device.is_some() {
+            // GPUs are equally near each other, wherever their ranks' threads run.
+            let found = &membership.topology;
+            membership.topology = Topology::new(&vec![None; size], found.cores(), found.caches());
+        }
+        let executor = Arc::new(Executor::new(membership, rank, settings, log));
+        let attach =
+            |device| Attachment::new(&executor, device, settings).map_err(|error| executor.fail(error));
+        Ok(Self { gpu: device.map(attach).transpose()?, executor })
     }
 
     /// Joins the other processes that `ccl run` started. Each time that all call it, they get a new communicator.
@@ -50,7 +84,7 @@ impl Communicator {
     /// Runs `work` on `size` new threads, as the ranks of one communicator, and returns their results in rank
     /// order. If any fails it returns the lowest such rank's error.
     pub fn run_threads<T: Send>(size: usize, work: impl Fn(&Self) -> Result<T> + Sync) -> Result<Vec<T>> {
-        check_size(size)?;
+        check_size(size, MAX_RANKS)?;
         let (id, work) = (&UniqueId::new()?, &work);
         thread::scope(|scope| {
             let ranks: Vec<_> =
@@ -82,7 +116,47 @@ impl Communicator {
     ///
     /// It is how a rank that only sent, such as the root of a broadcast, learns that a receiver disagreed.
     pub fn status(&self) -> Result<()> {
+        self.gpu.iter().for_each(Attachment::collect_report);
         self.executor.status()
+    }
+
+    /// Waits for the calls enqueued on the GPU, other than those in graphs, and returns the [`status`](Self::status).
+    pub fn finish(&self) -> Result<()> {
+        self.gpu.iter().try_for_each(Attachment::wait)?;
+        self.status()
+    }
+
+    /// Ends the communicator, from any thread and without waiting. Its calls that wait fail, on the host and on
+    /// the GPU, and so do those of ranks that wait for this one.
+    pub fn abort(&self) {
+        self.executor.fail(Error::new(ErrorKind::Aborted, format_args!("rank {} aborted", self.rank())));
+        self.gpu.iter().for_each(Attachment::stop);
+    }
+
+    /// The GPU that it joined on.
+    pub fn device(&self) -> Option<&Device> {
+        self.gpu.as_ref().map(|gpu| &gpu.device)
+    }
+
+    /// Puts a call on GPU memory on a stream, and returns without waiting. The stream may be capturing a graph.
+    ///
+    /// A communicator's calls run in the order that they were enqueued, whatever their streams. If one fails,
+    /// it ends with its output undefined, and [`status`](Self::status) says why once the stream has come to it.
+    ///
+    /// # Safety
+    /// The stream must be live and on this communicator's GPU. The terms of [`Call::from_raw`] must hold until
+    /// the stream has run the call.
+    pub unsafe fn enqueue(&self, call: Call, stream: StreamHandle) -> Result<()> {
+        let (gpu, mut batch) = (self.attachment()?, Batch::default());
+        gpu.add(&mut batch, &call, stream)?;
+        // SAFETY: this function has the same terms.
+        unsafe { gpu.launch(batch) }
+    }
+
+    pub(crate) fn attachment(&self) -> Result<&Attachment> {
+        self.gpu
+            .as_ref()
+            .ok_or_else(|| Error::new(ErrorKind::InvalidUsage, "the communicator did not join on a GPU"))
     }
 
     /// Runs a call to its end.
@@ -92,11 +166,18 @@ impl Communicator {
     }
 }
 
-fn check_size(size: usize) -> Result<()> {
-    match size {
-        1..=MAX_RANKS => Ok(()),
-        _ => {
-            Err(Error::argument(format_args!("the number of ranks is {size}, but must be 1 to {MAX_RANKS}")))
+fn check_size(size: usize, most: usize) -> Result<()> {
+    if !(1..=most).contains(&size) {
+        return Err(Error::argument(format_args!("the number of ranks is {size}, but must be 1 to {most}")));
+    }
+    Ok(())
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // A forked child has neither the driver's state nor the watching thread.
+        if self.executor.roster.is_forked() {
+            std::mem::forget(self.gpu.take());
         }
     }
 }

@@ -31,7 +31,7 @@ pub fn launch_variables(id: &UniqueId, rank: Rank, size: usize) -> Vec<(&'static
 }
 
 /// The id, rank and size that a launcher set.
-pub(crate) fn launched_as() -> Result<(UniqueId, Rank, usize)> {
+pub fn launched_as() -> Result<(UniqueId, Rank, usize)> {
     Ok((variable(ID, "a unique id")?, variable(RANK, "a rank")?, variable(SIZE, "a number of ranks")?))
 }
 

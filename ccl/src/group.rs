@@ -1,6 +1,7 @@
 //! Calls that advance together.
 
 use crate::executor::{self, Executor, Strand};
+use crate::gpu::{Attachment, Batch, StreamHandle};
 use crate::{Call, Communicator};
 use ccl_core::{Collective, Rank, Result};
 use std::collections::HashMap;
@@ -29,6 +30,7 @@ use std::marker::PhantomData;
 pub struct Group<'a> {
     strands: Vec<Strand<'a>>,
     index: HashMap<(*const Executor, Queue), usize>,
+    batches: Vec<(&'a Attachment, Batch)>,
     buffers: PhantomData<Call<'a>>,
 }
 
@@ -43,7 +45,7 @@ impl<'a> Group<'a> {
 
     /// Checks a call's arguments and adds it. The call's lists of counts are copied.
     pub fn add(&mut self, communicator: &'a Communicator, call: Call<'a>) -> Result<()> {
-        let executor = &communicator.executor;
+        let executor = &*communicator.executor;
         let job = executor.check(&call)?;
         let queue = job.collective.is_point_to_point().then_some((job.collective, job.root));
         let strand = *self.index.entry((executor, queue)).or_insert(self.strands.len());
@@ -54,8 +56,34 @@ impl<'a> Group<'a> {
         Ok(())
     }
 
-    /// Runs every call until it has finished or failed, and returns the first error.
+    /// Checks a call on GPU memory and adds it. All such calls of a communicator are launched together, after
+    /// the earlier work of all their streams.
+    ///
+    /// # Safety
+    /// As for [`Communicator::enqueue`].
+    pub unsafe fn enqueue(
+        &mut self,
+        communicator: &'a Communicator,
+        call: Call,
+        stream: StreamHandle,
+    ) -> Result<()> {
+        let gpu = communicator.attachment()?;
+        let known = self.batches.iter().position(|(other, _)| std::ptr::eq(*other, gpu));
+        let index = known.unwrap_or_else(|| {
+            self.batches.push((gpu, Batch::default()));
+            self.batches.len() - 1
+        });
+        gpu.add(&mut self.batches[index].1, &call, stream)
+    }
+
+    /// Launches the calls on GPUs, runs every other until it has finished or failed, and returns the first error.
     pub fn run(mut self) -> Result<()> {
-        executor::drive(&mut self.strands)
+        // SAFETY: the callers of `enqueue` vouched for each call.
+        let launched = self
+            .batches
+            .into_iter()
+            .map(|(gpu, batch)| unsafe { gpu.launch(batch) })
+            .fold(Ok(()), Result::and);
+        launched.and(executor::drive(&mut self.strands))
     }
 }

@@ -29,6 +29,7 @@ mod collectives;
 mod communicator;
 mod environment;
 mod executor;
+pub mod gpu;
 mod group;
 mod job;
 mod log;
@@ -42,6 +43,6 @@ pub use ccl_core::{
 pub use ccl_core::{Override, Rank, Result, Settings, Topology};
 pub use ccl_transport::UniqueId;
 pub use communicator::Communicator;
-pub use environment::{Host, launch_variables, settings_from_env};
+pub use environment::{Host, launch_variables, launched_as, settings_from_env};
 pub use group::Group;
 pub use half::{bf16, f16};

@@ -54,6 +54,7 @@ impl From<Cause> for Status {
             Cause::Error(ErrorKind::InvalidArgument) => Self::InvalidArgument,
             Cause::Error(ErrorKind::InvalidUsage | ErrorKind::Mismatch) => Self::InvalidUsage,
             Cause::Error(ErrorKind::System | ErrorKind::PeerLost | ErrorKind::Timeout) => Self::SystemError,
+            Cause::Error(ErrorKind::Device) => Self::FailureGPU,
             Cause::Error(_) => Self::Error,
             Cause::NotImplemented => Self::NotImplemented,
             Cause::Panic => Self::InternalError,

@@ -159,6 +159,14 @@ impl Roster {
         self.wake_everyone();
     }
 
+    /// Posts that this rank will send no more.
+    pub fn leave(&self) {
+        if !self.is_forked() {
+            self.own().has_left.store(true, Release); // Pairs with the acquire in `state`.
+            self.wake_everyone();
+        }
+    }
+
     /// How `peer` is. All that it sent before it reached that state can be received.
     ///
     /// Only a `thorough` look, which takes system calls, finds a process that has ended.
@@ -200,9 +208,6 @@ impl Record {
 
 impl Drop for Roster {
     fn drop(&mut self) {
-        if !self.is_forked() {
-            self.own().has_left.store(true, Release); // Pairs with the acquire in `state`.
-            self.wake_everyone();
-        }
+        self.leave();
     }
 }

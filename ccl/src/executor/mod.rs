@@ -15,12 +15,14 @@ mod straight;
 mod watch;
 
 pub use drive::{Strand, drive};
+pub use watch::WARN_AFTER;
 
 use crate::Call;
 use crate::job::Job;
 use crate::log::Log;
 use crate::tuning::Tuning;
 use ccl_algo::Selection;
+use ccl_core::plan::Plan;
 use ccl_core::{Algorithm, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
 use ccl_device::cpu::Kernels;
 use ccl_transport::{Channel, Links, Membership, PeerState, Roster};
@@ -30,6 +32,7 @@ use pipeline::{Pipeline, Progress};
 use plans::Plans;
 use recipes::{Key, Recipes};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 use straight::Recipe;
 
@@ -40,9 +43,9 @@ pub struct Executor {
     selection: Selection,
     tuning: Tuning,
     kernels: Kernels,
-    timeout: Option<Duration>,
-    log: Log,
-    roster: Roster,
+    pub timeout: Option<Duration>,
+    pub log: Log,
+    pub roster: Roster,
     /// Held only while a call makes progress or spins briefly, never while it yields or sleeps.
     /// So a second thread yields for it, which spares every call the atomic exchange of a sleeping lock.
     state: SpinMutex<State, spin::relax::Yield>,
@@ -106,6 +109,23 @@ impl Executor {
         (0..self.topology.size()).find_map(failure).map_or(Ok(()), Err)
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.lock().is_err()
+    }
+
+    /// Every rank's value, in rank order.
+    pub fn gather_all<T: bytemuck::Pod>(&self, own: T) -> Result<Vec<T>> {
+        let mut all = vec![own; self.topology.size()];
+        self.run(&Call::allgather(bytemuck::cast_slice_mut::<T, u8>(&mut all))).map(|()| all)
+    }
+
+    /// The plan of a job that runs elsewhere than on this executor, with the job cut to fit it.
+    pub fn plan(&self, job: &mut Job, algorithm: Algorithm) -> Result<Arc<Plan>> {
+        let plan = self.lock()?.plans.get(self, job, algorithm).clone();
+        job.divide(algorithm, plan.input_blocks);
+        Ok(plan)
+    }
+
     /// Checks the arguments of a call that will run later.
     pub fn check(&self, call: &Call) -> Result<Job> {
         self.lock()?.check(self, call)
@@ -140,9 +160,7 @@ impl Executor {
     fn start(&self, state: &mut State, mut job: Job, start: Start) -> Option<Pipeline> {
         let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
         let plan = state.plans.get(self, &job, algorithm);
-        if algorithm == Algorithm::Blockwise {
-            job.divide(plan.input_blocks);
-        }
+        job.divide(algorithm, plan.input_blocks);
         let number = match start {
             Start::Stopped(number, _) => number,
             _ => state.counters.start(job.collective, job.root),
@@ -186,7 +204,7 @@ impl Executor {
 
     /// Ends the communicator, and tells the peers, who then stop reading this rank's buffers.
     #[cold]
-    fn fail(&self, error: Error) -> Error {
+    pub fn fail(&self, error: Error) -> Error {
         match self.lock() {
             Ok(mut state) => {
                 self.roster.post_failure(&error);

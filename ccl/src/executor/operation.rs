@@ -5,7 +5,6 @@ use crate::job::Job;
 use crate::tuning::Protocol;
 use arrayvec::ArrayVec;
 use ccl_core::plan::Task;
-use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, Signature, Stage, Topology};
 use ccl_transport::{Channel, Label};
 
@@ -40,32 +39,13 @@ impl Terms {
         Self {
             number,
             channel,
-            signature: Signature::new(job.collective, job.data_type, job.op, algorithm, job.root)
-                .with_count(job.count),
+            signature: job.signature(algorithm),
             protocol: executor.tuning.protocol(job, algorithm),
         }
     }
 }
 
 impl Operation<'_> {
-    /// Where a block starts in the input or output, in bytes, and its length in elements.
-    #[inline]
-    pub fn block(&self, place: Place) -> (usize, usize) {
-        let (region, block) = match place {
-            Place::Input(block) => (&self.job.input, block),
-            Place::Output(block) => (&self.job.output, block),
-            _ => unreachable!("scratch and peers are not the caller's blocks"),
-        };
-        let (start, length) = region.span(block);
-        (start * self.job.data_type.size(), length)
-    }
-
-    /// The address of a block of input or output.
-    #[inline]
-    pub fn address(&self, place: Place) -> *mut u8 {
-        self.job.bases()[usize::from(matches!(place, Place::Output(_)))].wrapping_add(self.block(place).0)
-    }
-
     /// The bytes in one element of a task's sources, and of its destinations.
     #[inline]
     pub fn widths(&self, task: &Task) -> (usize, usize) {
@@ -80,10 +60,6 @@ impl Operation<'_> {
     /// What the messages of a task with `length` elements carry.
     #[inline]
     pub fn label(&self, length: usize) -> Label {
-        let is_uneven = self.job.collective.is_uneven();
-        Label {
-            channel: self.terms.channel,
-            signature: if is_uneven { self.terms.signature.with_count(length) } else { self.terms.signature },
-        }
+        Label { channel: self.terms.channel, signature: self.job.signature_of(self.terms.signature, length) }
     }
 }

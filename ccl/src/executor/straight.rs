@@ -73,14 +73,16 @@ impl Local {
 impl Step {
     /// `None` if the task is too long or too wide, or involves accumulators.
     fn new(plan: &Plan, task: &Task, operation: Operation) -> Option<Self> {
-        let count = operation.block(task.extent).1;
+        let count = operation.job.block(task.extent).1;
         let bytes = count * operation.job.data_type.size();
         let Protocol { fragment, lend_from, .. } = operation.terms.protocol;
         if bytes > fragment || bytes >= lend_from || !matches!(task.fold, None | Some(Stage::Whole)) {
             return None;
         }
-        let local =
-            |place| Local { is_output: matches!(place, Place::Output(_)), offset: operation.block(place).0 };
+        let local = |place| Local {
+            is_output: matches!(place, Place::Output(_)),
+            offset: operation.job.block(place).0,
+        };
         let mut receives = plan.receives[task.receives.clone()].iter();
         let source = |&place| match place {
             Place::Peer(_) => Source::Peer(*receives.next().expect("each peer has a port")),

@@ -8,7 +8,7 @@ use ccl_transport::{PeerState, TICK};
 use std::time::Duration;
 
 /// A live rank may be saving a checkpoint, so a wait this long is worth a warning and no more.
-const WARN_AFTER: Duration = Duration::from_secs(60);
+pub const WARN_AFTER: Duration = Duration::from_secs(60);
 
 /// What has been done so far about one wait.
 #[derive(Default)]

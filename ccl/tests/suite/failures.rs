@@ -1,15 +1,11 @@
 //! A call that cannot succeed fails, and says why.
 
-use crate::support::{Child, LENDING, die, processes, settings, threads, threads_with, try_processes};
+use crate::support::{
+    Child, LENDING, assert_fails, die, processes, settings, threads, threads_with, try_processes,
+};
 use ccl::{Communicator, ErrorKind, Op, Result};
 use std::thread::sleep;
 use std::time::Duration;
-
-#[track_caller]
-fn assert_fails(outcome: Result<()>, kind: ErrorKind, words: &[&str]) {
-    let error = outcome.unwrap_err();
-    assert!(error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)), "{error}");
-}
 
 type Calls = fn(&Communicator, usize) -> Result<()>;
 
@@ -139,6 +135,23 @@ fn a_buffer_is_not_read_once_its_owner_has_given_up() {
             assert_fails(world.recv(&mut data, 0), ErrorKind::Timeout, &["rank 1"]);
         }
         gave_up.wait();
+    });
+}
+
+#[test]
+fn abort_wakes_a_blocked_call_and_its_peers() {
+    let all_back = std::sync::Barrier::new(3);
+    threads(3, |world| {
+        let outcome = std::thread::scope(|scope| {
+            if world.rank() == 0 {
+                scope.spawn(|| (sleep(Duration::from_millis(50)), world.abort()));
+            }
+            (world.rank() < 2).then(|| world.barrier())
+        });
+        all_back.wait();
+        outcome
+            .into_iter()
+            .for_each(|outcome| assert_fails(outcome, ErrorKind::Aborted, &["rank 0 aborted"]));
     });
 }
 

@@ -7,4 +7,5 @@ mod groups;
 mod joining;
 mod resources;
 mod results;
+#[path = "../support/mod.rs"]
 mod support;

@@ -70,7 +70,7 @@ impl Pipeline {
         let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
         let window = protocol.fragment * WINDOW_FRAGMENTS;
         for task in &plan.tasks {
-            let (length, (read, written)) = (operation.block(task.extent).1, operation.widths(task));
+            let (length, (read, written)) = (operation.job.block(task.extent).1, operation.widths(task));
             let (from, to) = (&plan.receives[task.receives.clone()], &plan.sends[task.sends.clone()]);
             inflows.extend(
                 from.iter()

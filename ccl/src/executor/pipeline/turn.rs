@@ -65,7 +65,7 @@ impl Turn<'_> {
         }
         match outflow.settle(self.links).map(|bytes| bytes / self.operation.job.data_type.size()) {
             None => Outcome::Blocked,
-            Some(read) if read == self.operation.block(task.extent).1 => Outcome::Closed,
+            Some(read) if read == self.operation.job.block(task.extent).1 => Outcome::Closed,
             Some(read) => {
                 self.progress.positions[index] = read;
                 Outcome::Moved
@@ -76,7 +76,7 @@ impl Turn<'_> {
     /// Moves a task's next piece, if everything that it needs is there.
     fn advance(&mut self, index: usize, task: &Task) -> Result<bool> {
         let (operation, at) = (self.operation, self.progress.positions[index]);
-        let length = operation.block(task.extent).1;
+        let length = operation.job.block(task.extent).1;
         let ((read, written), label) = (operation.widths(task), operation.label(length));
         let Some(mut end) = self.reach(task, at, length) else { return Ok(false) };
 
@@ -164,7 +164,7 @@ impl Turn<'_> {
 
     fn address(&mut self, place: Place, at: usize, width: usize) -> *mut u8 {
         let Place::Scratch(block) = place else {
-            return self.operation.address(place).wrapping_add(at * width);
+            return self.operation.job.address(place).wrapping_add(at * width);
         };
         let index = block * self.scratch_window + at % self.scratch_window;
         self.progress.scratch.as_mut_ptr().cast::<u8>().wrapping_add(index * width)
@@ -175,7 +175,7 @@ impl Turn<'_> {
         if !task.lendable || bytes < self.operation.terms.protocol.lend_from {
             return false;
         }
-        let source = self.operation.address(task.sources[0]);
+        let source = self.operation.job.address(task.sources[0]);
         self.progress.outflows[task.sends.start].lend(self.links, label.signature, source)
     }
 

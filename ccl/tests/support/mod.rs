@@ -3,7 +3,7 @@
 pub mod case;
 mod reference;
 
-use ccl::{Communicator, Rank, Settings, UniqueId};
+use ccl::{Communicator, ErrorKind, Rank, Result, Settings, UniqueId};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub fn settings(variables: &[(&str, &str)]) -> Settings {
@@ -34,6 +34,12 @@ pub fn threads_with<T: Send>(
 
 pub fn threads<T: Send>(size: usize, work: impl Fn(&Communicator) -> T + Sync) -> Vec<T> {
     threads_with(size, &settings(&[]), work)
+}
+
+#[track_caller]
+pub fn assert_fails(outcome: Result<()>, kind: ErrorKind, words: &[&str]) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)), "{error}");
 }
 
 /// A forked process.

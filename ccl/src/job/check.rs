@@ -1,44 +1,8 @@
-//! A call that has been checked against a communicator, with its buffers measured.
+//! Checking a call's arguments against each other, and against the number of ranks.
 
+use super::{Job, Region};
 use crate::call::{Call, Lengths, Shape};
-use ccl_core::{Collective, DataType, Error, Op, Rank, Result};
-
-/// Everything about a call that is needed to run it. It borrows only the buffers.
-pub struct Job {
-    pub collective: Collective,
-    pub data_type: DataType,
-    pub op: Op,
-    /// The root or peer, and 0 where there is none.
-    pub root: Rank,
-    /// The count that all ranks agree on, and 0 in an uneven collective.
-    pub count: usize,
-    pub input: Region,
-    pub output: Region,
-    pub in_place: bool,
-}
-
-/// A buffer, cut into blocks. Positions and lengths are in elements.
-pub struct Region {
-    pub base: *mut u8,
-    pub total: usize,
-    /// The length of equal blocks, of which the last ones may be cut short.
-    pub block: usize,
-    /// Where uneven blocks start, and where the last one ends. Empty for equal blocks.
-    pub starts: Vec<usize>,
-}
-
-impl Region {
-    /// Where a block starts, and its length.
-    #[inline]
-    pub fn span(&self, block: usize) -> (usize, usize) {
-        if self.starts.is_empty() {
-            let start = (block * self.block).min(self.total);
-            (start, self.block.min(self.total - start))
-        } else {
-            (self.starts[block], self.starts[block + 1] - self.starts[block])
-        }
-    }
-}
+use ccl_core::{Collective, Error, Rank, Result};
 
 /// What a buffer holds on one rank.
 #[derive(Clone, Copy, PartialEq)]
@@ -147,20 +111,6 @@ impl Job {
         }
         let count = if collective.is_uneven() || collective == Collective::Barrier { 0 } else { count };
         Ok(Self { collective, data_type, op, root, count, input, output, in_place })
-    }
-
-    /// Cuts buffers that are one block for the caller into `blocks` for an algorithm.
-    #[inline]
-    pub fn divide(&mut self, blocks: usize) {
-        // Whole cache lines, so that each block is aligned as well as the buffer is.
-        let block = self.count.div_ceil(blocks).next_multiple_of(64);
-        (self.input.block, self.output.block) = (block, block);
-    }
-
-    /// The addresses of the input and the output.
-    #[inline]
-    pub fn bases(&self) -> [*mut u8; 2] {
-        [self.input.base, self.output.base]
     }
 }
 

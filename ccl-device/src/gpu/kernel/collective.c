@@ -1,0 +1,87 @@
+// The one kernel: it runs a program of calls, each a list of steps.
+//
+// A call's data is cut into slices, which are dealt out to the blocks. A block takes each of its slices through
+// all steps in order, and talks only to the block with the same channel on each peer, so blocks never wait for
+// each other. All that changes from launch to launch is counted in device memory, so a graph can replay it.
+
+#include "platform.h"
+
+#include "layout.h"
+#include "numbers.h"
+
+#include "channel.h"
+#include "move.h"
+
+#include "step.h"
+
+// Set in a counter in device memory while a block has it.
+#define TAKEN ((u64)1 << 32)
+
+INLINE int uses_counter(const Strand* strand, u32 counter) {
+  return (strand->sends << SENT | strand->receives << RECEIVED | strand->is_collective << CALLS) >> counter & 1;
+}
+
+// Returns whether the block may go on.
+INLINE int run_call(const Call* call, u32 first_slice) {
+  const Step* const first_step = (const Step*)(call + 1);
+  u32 lent = 0;
+  if (thread_index() == 0) channel.counters[CALLS]++;
+  ROLLED for (u64 slice = first_slice; slice < call->slices; slice += call->blocks) {
+    const u64 offset = slice * call->slice_bytes;
+    const Step* step = first_step;
+    ROLLED for (u32 index = 0; index < call->steps; index++, step = step_after(step)) {
+      // An empty step still sends its signature.
+      if (slice > 0 && offset >= step->bytes) continue;
+      const u32 bytes = step->bytes - offset < call->slice_bytes ? (u32)(step->bytes - offset) : call->slice_bytes;
+      if (!run_step(call, step, offset, bytes)) return 0;
+      if (bytes > INLINE_BYTES) lent |= step->lends;
+    }
+  }
+  if (!lent) return 1;
+  // The caller gets its buffers back only once the peers have read them.
+  barrier();
+  EACH(peer, HEADER->peers) if (lent >> peer & 1) await_release(peer, 0);
+  const int may_go_on = end_wait();
+  barrier();
+  return may_go_on;
+}
+
+KERNEL void run_program(const Program launched) {
+  EACH(word, ((const Header*)launched.words)->words) program.words[word] = launched.words[word];
+  if (thread_index() == 0) channel.failure = channel.checks = 0;
+  barrier();
+  const Strand* strand = (const Strand*)(HEADER + 1);
+  while (block_index() >= (u32)strand->first_block + strand->blocks) strand++;
+  const u32 position = block_index() - strand->first_block;
+  u64* const counters = mailbox_of(HEADER->own)->counters[strand->first_channel + position];
+
+  EACH(counter, COUNTERS + 1) {
+    if (counter == COUNTERS) {
+      channel.index = strand->first_channel + position, channel.is_collective = strand->is_collective;
+      move.ranks = HEADER->peers;
+      notice_failed_peer();
+    } else if (uses_counter(strand, counter)) {
+      const u64 count = swap_word(&counters[counter], TAKEN);
+      channel.counters[counter] = (u32)count;
+      if (count & TAKEN) give_up(OVERLAP, HEADER->own);
+    }
+  }
+  int may_go_on = end_wait();
+  barrier();
+
+  const Call* call = (const Call*)&program.words[strand->first_word];
+  ROLLED for (u32 index = 0; index < strand->calls && may_go_on; index++) {
+    if (position < call->blocks) may_go_on = run_call(call, position);
+    const Step* step = (const Step*)(call + 1);
+    ROLLED for (u32 skipped = 0; skipped < call->steps; skipped++) step = step_after(step);
+    call = (const Call*)step;
+  }
+
+  barrier();
+  EACH(counter, COUNTERS) if (uses_counter(strand, counter)) store_word(&counters[counter], channel.counters[counter]);
+  if (thread_index() == 0) {
+    // A lender that has failed may have changed what this block read from it.
+    notice_failed_peer();
+    if (channel.failure) report_failure();
+  }
+}

@@ -1,0 +1,125 @@
+// A block copies or folds one slice, reading each source once and writing every destination in the same pass.
+
+typedef u32 __attribute__((vector_size(16), may_alias)) Pack;
+typedef u32 __attribute__((may_alias)) Word;
+
+typedef struct {
+  const u8* sources[MAX_PEERS];
+  u8* destinations[MAX_PEERS + 1];
+  u32 source_count, destination_count, bytes, ranks;
+} Move;
+
+SHARED Move move;
+
+enum { COPY = -1, STRIDE = THREADS * sizeof(Pack), MOST_PACKS = 4, MOST_NUMBERS = 16 };
+
+// A loop that is unrolled before `count` is known, so that the arrays that it indexes stay in registers.
+#define FIRST(index, count, most) UNROLL for (int index = 0; index < (most); index++) if (index < (count))
+
+// Up to four bytes at any address. `left` may be more.
+INLINE u32 load_bytes(const u8* from, int left) {
+  if (left >= 4 && (u64)from % 4 == 0) return *(const Word*)from;
+  u32 word = 0;
+  UNROLL for (int i = 0; i < 4; i++) word |= i < left ? (u32)from[i] << 8 * i : 0;
+  return word;
+}
+
+OUTLINE Pack load_ragged(const u8* from, int left) {
+  if (left >= 16 && (u64)from % 16 == 0) return *(const Pack*)from;
+  Pack pack = {0};
+  UNROLL for (int i = 0; i < 4; i++) pack[i] = load_bytes(from + 4 * i, left - 4 * i);
+  return pack;
+}
+
+OUTLINE void store_ragged(u8* to, int left, Pack pack) {
+  if (left >= 16 && (u64)to % 16 == 0) {
+    *(Pack*)to = pack;
+  } else if (left >= 16 && (u64)to % 4 == 0) {
+    UNROLL for (int i = 0; i < 4; i++) ((Word*)to)[i] = pack[i];
+  } else {
+    UNROLL for (int i = 0; i < 16; i++) if (i < left) to[i] = (u8)(pack[i / 4] >> i % 4 * 8);
+  }
+}
+
+INLINE u64 element_of(Pack pack, int lane, int width) {
+  if (width == 8) return (u64)pack[2 * lane + 1] << 32 | pack[2 * lane];
+  return pack[lane * width / 4] >> lane * width % 4 * 8 & ~0u >> (32 - 8 * width);
+}
+
+// Lanes must be set in rising order.
+INLINE Pack with_element(Pack pack, int lane, int width, u64 bits) {
+  const int word = lane * width / 4, shift = lane * width % 4 * 8;
+  if (width == 8) pack[word] = (u32)bits, pack[word + 1] = (u32)(bits >> 32);
+  else pack[word] = (shift ? pack[word] : 0) | ((u32)bits & ~0u >> (32 - 8 * width)) << shift;
+  return pack;
+}
+
+INLINE void load_packs(Pack* packs, const u8* source, u32 at, int count, int is_wide) {
+  FIRST(i, count, MOST_PACKS) {
+    packs[i] = is_wide ? *(const Pack*)(source + at + i * STRIDE) : load_ragged(source + at, move.bytes - at);
+  }
+}
+
+// One thread's `count` packs from `at` on. All are loaded before any is used, to keep the memory busy.
+INLINE void move_packs(u32 at, int count, int is_wide, int type, int op) {
+  Pack packs[MOST_PACKS];
+  load_packs(packs, move.sources[0], at, count, is_wide);
+  if (op != COPY) {
+    const int width = width_of(type), lanes = 16 / width;
+    Number numbers[MOST_NUMBERS];
+    FIRST(i, count * lanes, MOST_NUMBERS) {
+      numbers[i] = widen(element_of(packs[i / lanes], i % lanes, width), type, op);
+    }
+    ROLLED for (u32 source = 1; source < move.source_count; source++) {
+      load_packs(packs, move.sources[source], at, count, is_wide);
+      FIRST(i, count * lanes, MOST_NUMBERS) {
+        numbers[i] = combine(numbers[i], widen(element_of(packs[i / lanes], i % lanes, width), type, op), type, op);
+      }
+    }
+    FIRST(i, count * lanes, MOST_NUMBERS) {
+      packs[i / lanes] = with_element(packs[i / lanes], i % lanes, width, finish(numbers[i], move.ranks, type, op));
+    }
+  }
+  ROLLED for (u32 destination = 0; destination < move.destination_count; destination++) {
+    u8* const to = move.destinations[destination] + at;
+    FIRST(i, count, MOST_PACKS) {
+      if (is_wide) *(Pack*)(to + i * STRIDE) = packs[i];
+      else store_ragged(to, move.bytes - at, packs[i]);
+    }
+  }
+}
+
+INLINE void move_as(int is_aligned, int type, int op) {
+  // As many packs as leave the accumulators in registers.
+  const int count = op == COPY || width_of(type) >= 4 ? MOST_PACKS : width_of(type);
+  u32 at = thread_index() * sizeof(Pack);
+  if (is_aligned) {
+    ROLLED for (; at + (count - 1) * STRIDE + sizeof(Pack) <= move.bytes; at += count * STRIDE) {
+      move_packs(at, count, 1, type, op);
+    }
+  }
+  ROLLED for (; at < move.bytes; at += STRIDE) move_packs(at, 1, 0, type, op);
+}
+
+#define MOVE_TYPE(type)                                        \
+  OUTLINE void move_##type(int is_aligned, int op) {           \
+    if (op == SUM) move_as(is_aligned, type, SUM);             \
+    else if (op == PROD) move_as(is_aligned, type, PROD);      \
+    else if (op == MIN) move_as(is_aligned, type, MIN);        \
+    else if (op == MAX) move_as(is_aligned, type, MAX);        \
+    else move_as(is_aligned, type, AVG);                       \
+  }
+#define TYPES(X) X(I8) X(U8) X(I16) X(U16) X(I32) X(U32) X(I64) X(U64) X(F16) X(BF16) X(F32) X(F64)
+#define MOVE_CASE(type) case type: move_##type(is_aligned, op); break;
+TYPES(MOVE_TYPE)
+
+// Carries out `move`.
+INLINE void move_slice(int type, int op) {
+  if (move.destination_count == 0 || thread_index() * sizeof(Pack) >= move.bytes) return;
+  u64 addresses = 0;
+  ROLLED for (u32 i = 0; i < move.source_count; i++) addresses |= (u64)move.sources[i];
+  ROLLED for (u32 i = 0; i < move.destination_count; i++) addresses |= (u64)move.destinations[i];
+  const int is_aligned = addresses % sizeof(Pack) == 0;
+  if (op == COPY) move_as(is_aligned, U8, COPY);
+  else switch (type) { TYPES(MOVE_CASE) }
+}

@@ -1,0 +1,103 @@
+//! What the host and the kernel share. `kernel/layout.h` has the same declarations.
+//!
+//! A program is a [`Header`], its [`Strand`]s, and then each strand's [`Call`]s. A call is followed by its
+//! [`Step`]s, and a step by a word for each of its sources.
+
+use bytemuck::{Pod, Zeroable};
+use std::sync::atomic::AtomicU64;
+
+/// The most ranks in a mesh.
+pub const MAX_PEERS: usize = 8;
+pub const MAX_BLOCKS: usize = 256;
+pub const THREADS: u32 = 512;
+/// The messages that a channel buffers between two peers.
+pub const DEPTH: usize = 4;
+/// The longest payload that travels with flags beside it.
+pub const INLINE_BYTES: usize = 4096;
+/// The sizes of the kernel's `Mailbox`, with which a mailbox starts, and of each `Port` after that.
+pub const MAILBOX_BYTES: usize = 8 * (16 + 32 * MAX_BLOCKS);
+pub const PORT_BYTES: usize = 8 * (DEPTH * (16 + INLINE_BYTES / 4) + 16);
+
+/// It is the kernel's argument, so that a graph keeps a copy. Arguments are limited to 4 KiB.
+pub type Program = [u64; 500];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// Each peer's mailbox, where this GPU sees it.
+    pub mailboxes: [u64; MAX_PEERS],
+    /// The address of the [`Status`].
+    pub status: u64,
+    pub ports_offset: u32,
+    pub slots_offset: u32,
+    pub slot_bytes: u32,
+    /// The length of the program.
+    pub words: u16,
+    pub own: u8,
+    pub peers: u8,
+    pub strands: u8,
+    /// Whether fences must reach beyond this process's use of this GPU.
+    pub everywhere: u8,
+    pub padding: [u8; 6],
+}
+
+/// Calls that run one after another, on blocks of their own.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Strand {
+    pub first_block: u16,
+    pub blocks: u16,
+    pub first_channel: u16,
+    pub first_word: u16,
+    pub calls: u16,
+    pub is_collective: u8,
+    /// The peers that it may send to, and receive from, as bits.
+    pub sends: u8,
+    pub receives: u8,
+    pub padding: [u8; 3],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Call {
+    /// The second word of the signature.
+    pub kind: u64,
+    pub slices: u64,
+    pub slice_bytes: u32,
+    pub blocks: u8,
+    pub steps: u8,
+    pub data_type: u8,
+    pub op: u8,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Step {
+    pub bytes: u64,
+    /// The first word of the signature.
+    pub count: u64,
+    /// An address, or 0.
+    pub target: u64,
+    pub sources: u8,
+    pub folds: u8,
+    /// The peers that get the result, and those of them that read it where it lies, as bits.
+    pub sends: u8,
+    pub lends: u8,
+    pub padding: [u8; 4],
+}
+
+/// Host memory through which running kernels and the host talk.
+#[repr(C)]
+pub struct Status {
+    /// The host writes these two: whether to stop waiting, and the peers that will send no more, as bits.
+    pub stop: AtomicU64,
+    pub gone: AtomicU64,
+    /// The first block to give up writes these, the cause last.
+    pub cause: AtomicU64,
+    pub peer: AtomicU64,
+    pub call: AtomicU64,
+    pub own: [AtomicU64; 2],
+    pub theirs: [AtomicU64; 2],
+    /// For each block in a long wait, the awaited flag above one more than the awaited peer.
+    pub waiting: [AtomicU64; MAX_BLOCKS],
+}

@@ -1,0 +1,116 @@
+//! A GPU's memory, and sharing it with other ranks.
+
+use super::driver::Kind;
+use super::{Device, Owned, Stream};
+use bytemuck::{Pod, Zeroable};
+use ccl_core::{Error, ErrorKind, Result};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+/// Memory on a GPU. Freeing it waits for all of that GPU's kernels, so ranks that share one must not drop any
+/// while a peer's call waits for them.
+pub struct Memory {
+    owned: Owned,
+    bytes: usize,
+}
+
+/// Names a [`Memory`] to another thread or process on the same host.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Export {
+    /// Random, and found in [`EXPORTED`] only by the process that exported it.
+    key: [u8; 16],
+    /// The driver's name for other processes, or zeroes where it has none.
+    name: [u8; 64],
+    bytes: u64,
+}
+
+/// A process can't import its own memory. Its ranks share the owner's instead, which also keeps it alive for them.
+static EXPORTED: Mutex<Vec<([u8; 16], Weak<Memory>)>> = Mutex::new(Vec::new());
+
+impl Device {
+    /// So many bytes of this GPU's memory, set to zero.
+    pub fn allocate(&self, bytes: usize) -> Result<Memory> {
+        let memory = Memory { owned: self.own(Kind::Memory, self.0.allocate(bytes.max(1))?), bytes };
+        let stream = self.stream()?;
+        // SAFETY: both are live until the wait below has ended.
+        unsafe { self.0.clear(stream.handle().0, memory.owned.handle, bytes) }?;
+        stream.wait().map(|()| memory)
+    }
+
+    /// Lets this GPU reach exported memory. Also returns whether it is this process's, and on this GPU.
+    pub(super) fn import(&self, export: &Export) -> Result<(Arc<Memory>, bool)> {
+        let exported = EXPORTED.lock().unwrap_or_else(PoisonError::into_inner);
+        let own =
+            exported.iter().find(|(key, _)| *key == export.key).and_then(|(_, memory)| memory.upgrade());
+        drop(exported);
+        if let Some(memory) = own {
+            let home = memory.owned.device.description().ordinal;
+            let is_here = home == self.description().ordinal;
+            return if is_here { Ok(()) } else { self.0.reach(home) }.map(|()| (memory, is_here));
+        }
+        if export.name == [0; 64] {
+            return Err(Error::new(
+                ErrorKind::Device,
+                "the driver cannot share GPU memory between processes",
+            ));
+        }
+        let owned = self.own(Kind::ImportedMemory, self.0.import(export.name)?);
+        Ok((Arc::new(Memory { owned, bytes: export.bytes as usize }), false))
+    }
+}
+
+impl Memory {
+    /// Its address, which the host must not read or write.
+    pub fn address(&self) -> *mut u8 {
+        self.owned.handle as *mut u8
+    }
+
+    /// Its length.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Waits for the stream, and then copies `data` to `offset`.
+    ///
+    /// # Panics
+    /// If that is past the end.
+    pub fn write(&mut self, offset: usize, data: &[u8], stream: &Stream) -> Result<()> {
+        // SAFETY: both ranges are in bounds.
+        unsafe { copy_now(stream, self.at(offset, data.len()), data.as_ptr(), data.len()) }
+    }
+
+    /// Waits for the stream, and then fills `data` from `offset`.
+    ///
+    /// # Panics
+    /// If that is past the end.
+    pub fn read(&self, offset: usize, data: &mut [u8], stream: &Stream) -> Result<()> {
+        // SAFETY: both ranges are in bounds.
+        unsafe { copy_now(stream, data.as_mut_ptr(), self.at(offset, data.len()), data.len()) }
+    }
+
+    fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
+        assert!(offset <= self.bytes && bytes <= self.bytes - offset, "the range is past the memory's end");
+        self.address().wrapping_add(offset)
+    }
+
+    /// Lets other ranks import it, for as long as it lives.
+    pub fn export(self: &Arc<Self>) -> Result<Export> {
+        let mut key = [0; 16];
+        getrandom::fill(&mut key).map_err(|error| Error::system("get random bytes", error))?;
+        // SAFETY: the memory is live. Threads need no name, so only an importer minds a failure.
+        let name = unsafe { self.owned.driver().export(self.owned.handle) }.unwrap_or([0; 64]);
+        let mut exported = EXPORTED.lock().unwrap_or_else(PoisonError::into_inner);
+        exported.retain(|(_, memory)| memory.strong_count() > 0);
+        exported.push((key, Arc::downgrade(self)));
+        Ok(Export { key, name, bytes: self.bytes as u64 })
+    }
+}
+
+/// # Safety
+/// As for [`Stream::copy`].
+unsafe fn copy_now(stream: &Stream, to: *mut u8, from: *const u8, bytes: usize) -> Result<()> {
+    // A copy of ordinary memory that waits inside the driver can hold up other threads' launches.
+    stream.wait()?;
+    // SAFETY: the caller vouches for the ranges, and the copy is over before this returns.
+    unsafe { stream.copy(to, from, bytes) }.and(stream.wait())
+}

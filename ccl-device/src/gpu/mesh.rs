@@ -1,0 +1,228 @@
+//! One peer's place among GPUs that write to each other's memory.
+//!
+//! Each peer has a *mailbox* in its GPU's memory, with a port and slots for each peer on each *channel*. A block
+//! of the kernel uses one channel. Collectives have some channels, and messages the others.
+
+use super::driver::Kind;
+use super::layout::{DEPTH, Header, MAILBOX_BYTES, MAX_PEERS, PORT_BYTES, Status};
+use super::program::Packer;
+use super::{Call, Device, Event, Export, Memory, Owned, Queue, StreamHandle};
+use bytemuck::Zeroable;
+use ccl_core::{Result, Signature};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The shape of the mailboxes, which all peers must agree on.
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    peers: usize,
+    pub(super) collective_blocks: usize,
+    pub(super) message_blocks: usize,
+    pub(super) slot_bytes: usize,
+}
+
+impl Geometry {
+    /// For at most [`MAX_PEERS`] peers, given each one's GPU by its UUID and its number of multiprocessors.
+    pub fn new(gpus: &[([u8; 16], usize)]) -> Self {
+        /// Enough to fill the links between GPUs, and to leave most of each to the program.
+        const ALONE: usize = 32;
+        let peers = gpus.len();
+        assert!((1..=MAX_PEERS).contains(&peers));
+        // A launch has up to twice this many blocks and a multiprocessor holds two, so all of them run at once.
+        let blocks =
+            |&(uuid, processors): &([u8; 16], usize)| match gpus.iter().filter(|gpu| gpu.0 == uuid).count() {
+                1 if peers > 1 => processors.min(ALONE),
+                sharers => processors / sharers,
+            };
+        let collective_blocks = gpus.iter().map(blocks).min().unwrap_or(1).clamp(1, 128);
+        let knob = |name, default| std::env::var(name).map_or(default, |v| v.parse().unwrap());
+        let collective_blocks = knob("K_BLOCKS", collective_blocks);
+        Self {
+            peers,
+            collective_blocks,
+            message_blocks: (collective_blocks / (2 * peers)).max(1),
+            slot_bytes: knob("K_SLOT", 64 << 10),
+        }
+    }
+
+    fn ports(&self) -> usize {
+        (self.collective_blocks + self.message_blocks) * self.peers
+    }
+
+    fn slots_offset(&self) -> usize {
+        (MAILBOX_BYTES + self.ports() * PORT_BYTES).next_multiple_of(4096)
+    }
+
+    /// The size of a mailbox.
+    pub fn mailbox_bytes(&self) -> usize {
+        self.slots_offset() + self.ports() * DEPTH * self.slot_bytes
+    }
+}
+
+/// Launches one peer's calls.
+pub struct Mesh {
+    packer: Packer,
+    /// After the latest launch outside any capture, and after the latest within one.
+    latest: [Latest; 2],
+    monitor: Arc<Monitor>,
+    _mailboxes: Vec<Arc<Memory>>,
+}
+
+struct Latest {
+    event: Event,
+    /// Its stream and its capture.
+    place: Option<(StreamHandle, Option<u64>)>,
+}
+
+impl Mesh {
+    /// Joins as peer `own`, given every peer's mailbox, which must be new.
+    pub fn new(device: &Device, geometry: Geometry, own: usize, exports: &[Export]) -> Result<Self> {
+        let mut header = Header {
+            ports_offset: MAILBOX_BYTES as u32,
+            slots_offset: geometry.slots_offset() as u32,
+            slot_bytes: geometry.slot_bytes as u32,
+            own: own as u8,
+            peers: geometry.peers as u8,
+            ..Header::zeroed()
+        };
+        let (mut mailboxes, mut borrowers) = (Vec::new(), 0);
+        for (peer, export) in exports.iter().enumerate() {
+            let (mailbox, is_here) = device.import(export)?;
+            assert_eq!(mailbox.bytes(), geometry.mailbox_bytes());
+            header.mailboxes[peer] = mailbox.address() as u64;
+            header.everywhere |= u8::from(!is_here);
+            borrowers |= u8::from(is_here) << peer;
+            mailboxes.push(mailbox);
+        }
+        if std::env::var("K_NOLEND").is_ok() {
+            borrowers = 0;
+        }
+        let status = device.own(Kind::HostMemory, device.0.allocate_on_host(size_of::<Status>())?);
+        // SAFETY: the memory is new, and this long.
+        unsafe { (status.handle as *mut Status).write_bytes(0, 1) };
+        header.status = status.handle as u64;
+        let latest = || device.event(false).map(|event| Latest { event, place: None });
+        let (packer, monitor) = (Packer { header, geometry, borrowers }, Arc::new(Monitor(status)));
+        Ok(Self { packer, latest: [latest()?, latest()?], monitor, _mailboxes: mailboxes })
+    }
+
+    /// The host's view of this mesh's kernels.
+    pub fn monitor(&self) -> &Arc<Monitor> {
+        &self.monitor
+    }
+
+    /// Runs the calls after the earlier work of all `streams`, and before their later work. It doesn't wait.
+    ///
+    /// # Safety
+    /// There must be a stream, and all must be live and on this GPU. The steps' memory must be valid, and free
+    /// of other uses, until they have run.
+    pub unsafe fn launch(
+        &mut self,
+        streams: &[StreamHandle],
+        mut queues: Vec<(Queue, VecDeque<Call>)>,
+    ) -> Result<()> {
+        let (driver, (&stream, others)) =
+            (self.monitor.0.driver(), streams.split_first().expect("there is a stream"));
+        // SAFETY: the events are live, and the caller vouches for the rest.
+        unsafe {
+            let capture = driver.capture_of(stream.0)?;
+            let Latest { event: Event(event), place } = &mut self.latest[usize::from(capture.is_some())];
+            // Launches share the counters, so one on another stream must wait for the last.
+            if place.is_some_and(|(last, last_capture)| last != stream && last_capture == capture) {
+                driver.follow(stream.0, event.handle)?;
+            }
+            for other in others {
+                driver.record(other.0, event.handle)?;
+                driver.follow(stream.0, event.handle)?;
+            }
+            while !queues.is_empty() {
+                let (program, blocks) = self.packer.pack(&mut queues);
+                driver.launch(stream.0, &program, blocks)?;
+                queues.retain(|(_, calls)| !calls.is_empty());
+            }
+            if std::env::var_os("K_NOEVENT").is_none() {
+                driver.record(stream.0, event.handle)?;
+            }
+            *place = Some((stream, capture));
+            others.iter().try_for_each(|other| driver.follow(other.0, event.handle))
+        }
+    }
+
+    /// Waits for the launches that were not captured.
+    pub fn wait(&self) -> Result<()> {
+        self.latest[0].event.wait()
+    }
+}
+
+/// What running kernels say, and the means to release them. Using it makes no call to the driver.
+pub struct Monitor(Owned);
+
+/// Why a kernel gave up. After that, every kernel of the mesh ends at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    /// What happened.
+    pub cause: Cause,
+    /// The peer that it concerns.
+    pub peer: usize,
+    /// The collective call's number from 1, or 0 if it is unknown.
+    pub call: u64,
+    /// The call's signature, if it had begun.
+    pub signature: Signature,
+}
+
+/// What made a kernel give up.
+#[derive(Clone, Copy, Debug)]
+pub enum Cause {
+    /// [`Monitor::stop`].
+    Stopped,
+    /// It needed a peer given to [`Monitor::mark_gone`].
+    PeerGone,
+    /// A peer's kernel gave up first.
+    PeerFailed,
+    /// The peer's call has this signature, or another number.
+    Mismatch(Signature),
+    /// Another launch was running.
+    Overlap,
+}
+
+impl Monitor {
+    fn status(&self) -> &Status {
+        // SAFETY: the memory lives as long as `self`, and both sides access it a word at a time.
+        unsafe { &*(self.0.handle as *const Status) }
+    }
+
+    /// Makes every kernel give up that waits, now or later.
+    pub fn stop(&self) {
+        self.status().stop.store(1, Release);
+    }
+
+    /// Says that `peer` will send no more. What it has sent can still be received.
+    pub fn mark_gone(&self, peer: usize) {
+        self.status().gone.fetch_or(1 << peer, Release);
+    }
+
+    /// The long waits of running kernels: the awaited peer, and a number that changes with progress.
+    pub fn waiting(&self) -> impl Iterator<Item = (usize, u64)> {
+        let waits = self.status().waiting.iter().map(|wait| wait.load(Relaxed));
+        waits.filter(|&wait| wait != 0).map(|wait| (wait as u32 as usize - 1, wait >> 32))
+    }
+
+    /// Why a kernel gave up, if one has.
+    pub fn report(&self) -> Option<Report> {
+        let status = self.status();
+        let signature =
+            |words: &[AtomicU64; 2]| bytemuck::cast(words.each_ref().map(|word| word.load(Relaxed)));
+        let cause = match status.cause.load(Acquire) {
+            0 => return None,
+            1 => Cause::Stopped,
+            2 => Cause::PeerGone,
+            3 => Cause::PeerFailed,
+            4 => Cause::Mismatch(signature(&status.theirs)),
+            _ => Cause::Overlap,
+        };
+        let (peer, call) = (status.peer.load(Relaxed) as usize, status.call.load(Relaxed));
+        Some(Report { cause, peer, call, signature: signature(&status.own) })
+    }
+}

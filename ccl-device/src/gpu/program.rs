@@ -1,0 +1,190 @@
+//! Calls as lists of steps, and packing them for the kernel.
+
+use super::Geometry;
+use super::layout::{self, Header, INLINE_BYTES, MAX_PEERS, Program, Strand, THREADS};
+use arrayvec::ArrayVec;
+use bytemuck::{Pod, Zeroable};
+use ccl_core::{DataType, Op, Signature};
+use std::collections::VecDeque;
+
+/// Calls that run in order. Different queues run side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    /// Those that all peers make.
+    Collectives,
+    /// Messages to this peer.
+    To(usize),
+    /// Messages from this peer.
+    From(usize),
+}
+
+/// One call. Its steps must be free of deadlock when run in order over links that buffer one message a step.
+pub struct Call {
+    /// The elements' type.
+    pub data_type: DataType,
+    /// What its folds do.
+    pub op: Op,
+    /// Whether its longest step is equally long on every peer, so that all can cut it to suit that length.
+    pub is_even: bool,
+    /// At least one, and at most two for each peer.
+    pub steps: Vec<Step>,
+}
+
+/// Copies one source, or folds all peers' contributions from left to right.
+pub struct Step {
+    /// The length of each source and destination.
+    pub bytes: usize,
+    /// What its messages carry, and must carry. Only the count may differ among a call's steps.
+    pub signature: Signature,
+    /// Whether it folds.
+    pub folds: bool,
+    /// What it reads.
+    pub sources: ArrayVec<Source, MAX_PEERS>,
+    /// The local memory that it writes.
+    pub target: Option<*mut u8>,
+    /// The peers that get the result, as bits.
+    pub sends: u8,
+    /// Whether the result lies in local memory that doesn't change before those peers have read it.
+    pub may_lend: bool,
+}
+
+/// Where a step reads.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// Memory of this GPU.
+    Local(*const u8),
+    /// A message from this peer.
+    Peer(usize),
+}
+
+const fn words<T>() -> usize {
+    size_of::<T>() / 8
+}
+
+impl Call {
+    fn words(&self) -> usize {
+        words::<layout::Call>()
+            + self.steps.iter().map(|step| words::<layout::Step>() + step.sources.len()).sum::<usize>()
+    }
+
+    /// Cuts the call into slices for at most `blocks` blocks.
+    fn cut(&self, blocks: usize, slot_bytes: usize) -> layout::Call {
+        let longest = self.steps.iter().map(|step| step.bytes).max().unwrap_or(0);
+        let share = if self.is_even { longest.div_ceil(blocks).max(1) } else { slot_bytes };
+        // Whole passes of a block's threads: over 4-byte lines, or over 16-byte packs.
+        let pass = THREADS as usize * if share <= INLINE_BYTES { 4 } else { 16 };
+        let slice_bytes = share.next_multiple_of(pass).min(slot_bytes);
+        let slices = longest.div_ceil(slice_bytes).max(1);
+        layout::Call {
+            kind: signature_words(&self.steps[0])[1],
+            slices: slices as u64,
+            slice_bytes: slice_bytes as u32,
+            blocks: if self.is_even { slices.min(blocks) } else { blocks } as u8,
+            steps: self.steps.len() as u8,
+            data_type: self.data_type as u8,
+            op: self.op as u8,
+        }
+    }
+}
+
+fn signature_words(step: &Step) -> [u64; 2] {
+    bytemuck::cast(step.signature)
+}
+
+/// Writes programs for one mesh.
+pub struct Packer {
+    pub header: Header,
+    pub geometry: Geometry,
+    /// The peers that can read this one's buffers, as bits.
+    pub borrowers: u8,
+}
+
+impl Packer {
+    /// Takes as many calls as fit from the fronts of the queues, none of which is empty, and evenly so that
+    /// sends and receives stay together. Returns the program and its number of blocks.
+    pub fn pack(&self, queues: &mut [(Queue, VecDeque<Call>)]) -> (Program, usize) {
+        let mut program =
+            Writer { program: [0; _], length: words::<Header>() + queues.len() * words::<Strand>() };
+        let mut taken = [0; 2 * MAX_PEERS + 1];
+        let mut room = program.program.len() - program.length;
+        'filling: for depth in 0..queues.iter().map(|(_, calls)| calls.len()).max().unwrap_or(0) {
+            let level = || {
+                queues.iter().enumerate().filter_map(|(queue, (_, calls))| Some((queue, calls.get(depth)?)))
+            };
+            let Some(left) = room.checked_sub(level().map(|(_, call)| call.words()).sum()) else {
+                break 'filling;
+            };
+            room = left;
+            level().for_each(|(queue, _)| taken[queue] += 1);
+        }
+        assert!(taken[0] > 0, "one call of each queue fits a program");
+
+        let mut blocks = 0;
+        for (index, (queue, calls)) in queues.iter_mut().enumerate() {
+            let (mut strand, most_blocks) = self.strand(*queue);
+            (strand.first_block, strand.first_word, strand.calls) =
+                (blocks, program.length as u16, taken[index] as u16);
+            for call in calls.drain(..taken[index]) {
+                let cut = call.cut(most_blocks, self.geometry.slot_bytes);
+                strand.blocks = strand.blocks.max(cut.blocks.into());
+                program.push(cut);
+                call.steps.iter().for_each(|step| self.push_step(&mut program, step));
+            }
+            blocks += strand.blocks;
+            program.put(words::<Header>() + index * words::<Strand>(), strand);
+        }
+        program.put(0, Header { words: program.length as u16, strands: queues.len() as u8, ..self.header });
+        (program.program, blocks.into())
+    }
+
+    /// A queue's strand with no calls yet, and the most blocks that it may have.
+    fn strand(&self, queue: Queue) -> (Strand, usize) {
+        let Geometry { collective_blocks, message_blocks, .. } = self.geometry;
+        let messages = Strand { first_channel: collective_blocks as u16, ..Strand::zeroed() };
+        match queue {
+            Queue::Collectives => {
+                (Strand { is_collective: 1, sends: !0, receives: !0, ..Strand::zeroed() }, collective_blocks)
+            }
+            Queue::To(peer) => (Strand { sends: 1 << peer, ..messages }, message_blocks),
+            Queue::From(peer) => (Strand { receives: 1 << peer, ..messages }, message_blocks),
+        }
+    }
+
+    fn push_step(&self, program: &mut Writer, step: &Step) {
+        // An empty block may have any address, even one that would pass for a peer.
+        let address = |address: *const u8| if step.bytes == 0 { 0 } else { address as u64 };
+        program.push(layout::Step {
+            bytes: step.bytes as u64,
+            count: signature_words(step)[0],
+            target: step.target.map_or(0, |target| address(target)),
+            sources: step.sources.len() as u8,
+            folds: step.folds.into(),
+            sends: step.sends,
+            lends: if step.may_lend { step.sends & self.borrowers } else { 0 },
+            padding: [0; _],
+        });
+        for source in &step.sources {
+            program.push(match *source {
+                Source::Local(start) => address(start),
+                Source::Peer(peer) => peer as u64 + 1,
+            });
+        }
+    }
+}
+
+struct Writer {
+    program: Program,
+    length: usize,
+}
+
+impl Writer {
+    fn put<T: Pod>(&mut self, word: usize, value: T) {
+        bytemuck::cast_slice_mut(&mut self.program[word..][..words::<T>()])
+            .copy_from_slice(bytemuck::bytes_of(&value));
+    }
+
+    fn push<T: Pod>(&mut self, value: T) {
+        self.put(self.length, value);
+        self.length += words::<T>();
+    }
+}

@@ -1,0 +1,39 @@
+//! From a plan to the list of steps that a kernel runs.
+
+use crate::job::Job;
+use ccl_core::plan::{Plan, Task};
+use ccl_core::schedule::Place;
+use ccl_core::{Algorithm, Collective, Stage};
+use ccl_device::gpu::{Call, Queue, Source, Step};
+
+/// `None` if there is nothing to do.
+pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm) -> Option<(Queue, Call)> {
+    let step = |(index, task): (usize, &Task)| {
+        assert!(matches!(task.fold, None | Some(Stage::Whole)), "ranks on GPUs form one group");
+        let count = job.block(task.extent).1;
+        let source = |&place| match place {
+            Place::Peer(peer) => Source::Peer(peer),
+            place => Source::Local(job.address(place)),
+        };
+        // A block's owner has read what it was sent by the time that its result comes to overwrite it.
+        let is_overwritten = algorithm != Algorithm::Blockwise
+            && plan.tasks.iter().any(|later| later.follows.contains(&index));
+        Step {
+            bytes: count * job.data_type.size(),
+            signature: job.signature_of(job.signature(algorithm), count),
+            folds: task.fold.is_some(),
+            sources: task.sources.iter().map(source).collect(),
+            target: task.target.map(|place| job.address(place)),
+            sends: plan.sends[task.sends.clone()].iter().fold(0, |peers, port| peers | 1 << port.peer),
+            may_lend: !is_overwritten && (task.fold.is_none() || task.target.is_some()),
+        }
+    };
+    let steps: Vec<_> = plan.tasks.iter().enumerate().map(step).collect();
+    let queue = match job.collective {
+        Collective::Send => Queue::To(job.root),
+        Collective::Recv => Queue::From(job.root),
+        _ => Queue::Collectives,
+    };
+    let is_even = !job.collective.is_uneven();
+    (!steps.is_empty()).then_some((queue, Call { data_type: job.data_type, op: job.op, is_even, steps }))
+}

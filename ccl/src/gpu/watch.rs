@@ -1,0 +1,137 @@
+//! Releasing kernels that wait for what will never come, and turning their reports into errors.
+//!
+//! The host doesn't see a graph being replayed, so a thread looks at the kernels' status ten times a second.
+
+use crate::executor::{Executor, WARN_AFTER};
+use ccl_core::{Error, ErrorKind, LogLevel, RankList, Result};
+use ccl_device::gpu::{Cause, Monitor, Report};
+use ccl_transport::{PeerState, TICK};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+pub struct Watchdog {
+    watched: Watched,
+    /// Dropping the sender ends the thread.
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+#[derive(Clone)]
+struct Watched {
+    executor: Arc<Executor>,
+    monitor: Arc<Monitor>,
+}
+
+impl Watchdog {
+    pub fn start(executor: Arc<Executor>, monitor: Arc<Monitor>) -> Result<Self> {
+        let (watched, (running, ended)) = (Watched { executor, monitor }, mpsc::channel());
+        let (for_thread, builder) = (watched.clone(), thread::Builder::new().name("ccl-gpu-watch".into()));
+        let thread = builder
+            .spawn(move || for_thread.watch(|| ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout)));
+        Ok(Self {
+            watched,
+            thread: Some((running, thread.map_err(|error| Error::system("start a thread", error))?)),
+        })
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.watched.monitor
+    }
+
+    pub fn collect_report(&self) {
+        self.watched.collect_report();
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if let Some((running, thread)) = self.thread.take() {
+            drop(running);
+            _ = thread.join();
+        }
+    }
+}
+
+impl Watched {
+    fn watch(&self, mut tick: impl FnMut() -> bool) {
+        let Self { executor, monitor } = self;
+        let (mut waits, mut since, mut has_warned) = (BTreeSet::new(), Instant::now(), false);
+        while tick() {
+            self.collect_report();
+            if executor.has_failed() {
+                return monitor.stop();
+            }
+            let now: BTreeSet<_> = monitor.waiting().collect();
+            if now.is_empty() || now != waits {
+                (waits, since, has_warned) = (now, Instant::now(), false);
+            }
+            let mut awaited: Vec<_> = waits.iter().map(|&(peer, _)| peer).collect();
+            awaited.dedup();
+            for &peer in &awaited {
+                if !matches!(executor.roster.state(peer, true), PeerState::Present { .. }) {
+                    monitor.mark_gone(peer);
+                }
+            }
+            let (waited, rank) = (since.elapsed(), executor.rank);
+            let report =
+                || format!("rank {rank}'s GPU has waited {waited:.1?} for {}", RankList(awaited.clone()));
+            if !awaited.is_empty() && executor.timeout.is_some_and(|timeout| waited >= timeout) {
+                executor.fail(Error::new(ErrorKind::Timeout, report()));
+            } else if waited >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
+                executor.log.write(LogLevel::Warn, report());
+            }
+        }
+    }
+
+    fn collect_report(&self) {
+        if let Some(report) = self.monitor.report().filter(|_| !self.executor.has_failed()) {
+            self.executor.fail(self.explain(report));
+        }
+    }
+
+    fn explain(&self, Report { cause, peer, call, signature }: Report) -> Error {
+        let rank = self.executor.rank;
+        let call = if call == 0 { "a GPU call".into() } else { format!("GPU call {call}") };
+        let lost = |what: &str| {
+            Error::new(
+                ErrorKind::PeerLost,
+                format!("rank {peer} {what} while rank {rank} needed it in {call}"),
+            )
+        };
+        match cause {
+            Cause::Mismatch(theirs) if theirs == signature => Error::new(
+                ErrorKind::Mismatch,
+                format!("rank {rank} and rank {peer} differed before {call}, {signature}"),
+            ),
+            Cause::Mismatch(theirs) => Error::new(
+                ErrorKind::Mismatch,
+                format!("{call} differs: rank {rank} called {signature}, but rank {peer} called {theirs}"),
+            ),
+            Cause::Overlap => Error::new(
+                ErrorKind::InvalidUsage,
+                format!(
+                    "rank {rank} ran two calls at once: order a graph's replay with the communicator's other calls"
+                ),
+            ),
+            Cause::Stopped => Error::new(
+                ErrorKind::InvalidUsage,
+                format!("rank {rank}'s communicator was destroyed during {call}"),
+            ),
+            Cause::PeerGone | Cause::PeerFailed => {
+                // A peer's kernel tells this one before the peer's host has said why.
+                let started = Instant::now();
+                loop {
+                    match self.executor.roster.state(peer, true) {
+                        PeerState::Failed(error) => return error,
+                        PeerState::Left => return lost("left"),
+                        PeerState::Ended(pid) => return lost(&format!("(pid {pid}) died")),
+                        PeerState::Present { .. } if started.elapsed() > 5 * TICK => return lost("gave up"),
+                        PeerState::Present { .. } => thread::sleep(Duration::from_millis(1)),
+                    }
+                }
+            }
+        }
+    }
+}

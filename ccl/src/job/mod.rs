@@ -1,0 +1,89 @@
+//! A call that has been checked against a communicator, with its buffers measured.
+
+mod check;
+
+use ccl_core::schedule::Place;
+use ccl_core::{Algorithm, Collective, DataType, Op, Rank, Signature};
+
+/// Everything about a call that is needed to run it. It borrows only the buffers.
+pub struct Job {
+    pub collective: Collective,
+    pub data_type: DataType,
+    pub op: Op,
+    /// The root or peer, and 0 where there is none.
+    pub root: Rank,
+    /// The count that all ranks agree on, and 0 in an uneven collective.
+    pub count: usize,
+    pub input: Region,
+    pub output: Region,
+    pub in_place: bool,
+}
+
+/// A buffer, cut into blocks. Positions and lengths are in elements.
+pub struct Region {
+    pub base: *mut u8,
+    pub total: usize,
+    /// The length of equal blocks, of which the last ones may be cut short.
+    pub block: usize,
+    /// Where uneven blocks start, and where the last one ends. Empty for equal blocks.
+    pub starts: Vec<usize>,
+}
+
+impl Region {
+    /// Where a block starts, and its length.
+    #[inline]
+    pub fn span(&self, block: usize) -> (usize, usize) {
+        if self.starts.is_empty() {
+            let start = (block * self.block).min(self.total);
+            (start, self.block.min(self.total - start))
+        } else {
+            (self.starts[block], self.starts[block + 1] - self.starts[block])
+        }
+    }
+}
+
+impl Job {
+    /// Cuts the buffers into `blocks`, if they are one block for the caller and several for the algorithm.
+    pub fn divide(&mut self, algorithm: Algorithm, blocks: usize) {
+        if algorithm != Algorithm::Blockwise {
+            return;
+        }
+        // Whole cache lines, so that each block is aligned as well as the buffer is.
+        let block = self.count.div_ceil(blocks).next_multiple_of(64);
+        (self.input.block, self.output.block) = (block, block);
+    }
+
+    /// The addresses of the input and the output.
+    #[inline]
+    pub fn bases(&self) -> [*mut u8; 2] {
+        [self.input.base, self.output.base]
+    }
+
+    /// Where a block starts in the input or output, in bytes, and its length in elements.
+    #[inline]
+    pub fn block(&self, place: Place) -> (usize, usize) {
+        let (start, length) = match place {
+            Place::Input(block) => self.input.span(block),
+            Place::Output(block) => self.output.span(block),
+            _ => unreachable!("scratch and peers are not the caller's blocks"),
+        };
+        (start * self.data_type.size(), length)
+    }
+
+    /// The address of a block of input or output.
+    #[inline]
+    pub fn address(&self, place: Place) -> *mut u8 {
+        self.bases()[usize::from(matches!(place, Place::Output(_)))].wrapping_add(self.block(place).0)
+    }
+
+    /// What all ranks must agree on.
+    pub fn signature(&self, algorithm: Algorithm) -> Signature {
+        Signature::new(self.collective, self.data_type, self.op, algorithm, self.root).with_count(self.count)
+    }
+
+    /// What the two ends of a transfer of `length` elements must agree on, given the call's signature.
+    #[inline]
+    pub fn signature_of(&self, call: Signature, length: usize) -> Signature {
+        if self.collective.is_uneven() { call.with_count(length) } else { call }
+    }
+}

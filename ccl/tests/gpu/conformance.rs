@@ -1,0 +1,157 @@
+//! The random calls of the host's suite, against the same reference, in GPU memory.
+
+use crate::rank::Ranks::{Processes, Threads};
+use crate::rank::{GpuRank, Ranks};
+use crate::support::case::Case;
+use ccl::{Collective, DataType, Group, Op};
+use fastrand::Rng;
+
+fn random_cases(random: &mut Rng, gpu: &GpuRank, count: usize, most_bytes: usize) -> Vec<Case> {
+    (0..count).map(|_| Case::random(random, gpu.world.size(), most_bytes)).collect()
+}
+
+fn run_random(gpu: &mut GpuRank, batches: usize) {
+    let mut random = Rng::with_seed(gpu.world.size() as u64);
+    for (count, most_bytes) in [(30, 20_000), (8, 1 << 20), (2, 16 << 20)].repeat(batches) {
+        gpu.run(&random_cases(&mut random, gpu, count, most_bytes));
+    }
+}
+
+#[test]
+fn random_calls_between_threads() {
+    for size in [1, 2, 3, 4] {
+        Threads(size).run(|gpu| run_random(gpu, 12));
+    }
+}
+
+#[test]
+fn random_calls_between_processes() {
+    for size in [2, 4] {
+        Processes(size).run(|gpu| run_random(gpu, 12 / size));
+    }
+}
+
+#[test]
+fn eight_ranks() {
+    Processes(8).run(|gpu| run_random(gpu, 1));
+}
+
+#[test]
+fn every_type_and_operation() {
+    Threads(3).run(|gpu| {
+        for (seed, &data_type) in (0u64..).zip(DataType::ALL) {
+            for (count, &op) in [1003, (6 << 20) / data_type.size()]
+                .into_iter()
+                .flat_map(|n| Op::ALL.iter().map(move |op| (n, op)))
+            {
+                let case = |extra| Case {
+                    collective: Collective::Allreduce,
+                    data_type,
+                    op,
+                    root: 0,
+                    count,
+                    seed: 8 * seed + extra,
+                };
+                gpu.run(&[0, 1].map(case));
+            }
+        }
+    });
+}
+
+#[test]
+fn every_algorithm() {
+    for algorithm in ["recursive_doubling", "tree", "blockwise"] {
+        let chosen =
+            ["CCL_ALLREDUCE", "CCL_REDUCE", "CCL_BCAST", "CCL_BARRIER"].map(|name| (name, algorithm));
+        Threads(3).run_with(&chosen, |gpu| run_random(gpu, 3));
+    }
+}
+
+#[test]
+fn a_graph_replays_on_new_data_between_other_calls() {
+    for ranks in [Threads(2), Threads(4), Processes(2)] {
+        ranks.run(|gpu| {
+            let mut random = Rng::with_seed(2);
+            let cases = [random_cases(&mut random, gpu, 6, 9000), random_cases(&mut random, gpu, 4, 4 << 20)]
+                .concat();
+            let trials = gpu.load(&cases);
+            let graph = gpu
+                .stream
+                .capture(|| trials.iter().try_for_each(|trial| gpu.enqueue(gpu.call(trial))))
+                .unwrap();
+            // Preparing a graph may wait for the kernels of ranks that share the GPU.
+            gpu.world.barrier().unwrap();
+            for _ in 0..6 {
+                gpu.run(&random_cases(&mut random, gpu, 3, 1 << 20));
+                let mut trials = gpu.load(&cases);
+                // SAFETY: the trials lie where they did during the capture.
+                unsafe { gpu.stream.replay(&graph) }.unwrap();
+                gpu.check(&mut trials);
+            }
+        });
+    }
+}
+
+#[test]
+fn calls_on_two_streams_keep_their_order() {
+    Threads(2).run(|gpu| {
+        let other = gpu.world.device().unwrap().stream().unwrap();
+        let mut trials = gpu.load(&random_cases(&mut Rng::with_seed(3), gpu, 30, 1 << 20));
+        for (trial, stream) in trials.iter().zip([&other, &gpu.stream].into_iter().cycle()) {
+            // SAFETY: `finish` waits for both streams' calls.
+            unsafe { gpu.world.enqueue(gpu.call(trial), stream.handle()) }.unwrap();
+        }
+        gpu.world.finish().unwrap();
+        gpu.check(&mut trials);
+    });
+}
+
+fn exchange_in_a_group(ranks: Ranks, lengths: &[usize]) {
+    ranks.run(|gpu| {
+        let (rank, size) = (gpu.world.rank(), gpu.world.size());
+        let mut trials = gpu.load(&random_cases(&mut Rng::with_seed(4), gpu, 8, 100_000));
+        let message = |from: usize, to: usize, number: usize| -> Vec<u8> {
+            (0..4 * lengths[number]).map(|index| (index % 251 + 3 * from + 5 * to + number) as u8).collect()
+        };
+        let (mut group, mut offset, mut awaited) = (Group::new(), 4 << 20, Vec::new());
+        for collective in [Collective::Recv, Collective::Send] {
+            for (peer, number) in
+                (0..size).flat_map(|peer| (0..lengths.len()).map(move |number| (peer, number)))
+            {
+                match collective {
+                    Collective::Send => {
+                        gpu.memory.write(offset, &message(rank, peer, number), &gpu.stream).unwrap()
+                    }
+                    _ => awaited.push((offset, message(peer, rank, number))),
+                }
+                let call = gpu.simple(collective, offset, lengths[number], peer);
+                // SAFETY: the stream is waited for below.
+                unsafe { group.enqueue(&gpu.world, call, gpu.stream.handle()) }.unwrap();
+                offset += 4 * lengths[number];
+            }
+        }
+        for trial in &trials {
+            // SAFETY: likewise.
+            unsafe { group.enqueue(&gpu.world, gpu.call(trial), gpu.stream.handle()) }.unwrap();
+        }
+        group.run().unwrap();
+        gpu.check(&mut trials);
+        for (offset, expected) in awaited {
+            let mut got = vec![0; expected.len()];
+            gpu.memory.read(offset, &mut got, &gpu.stream).unwrap();
+            assert!(got == expected);
+        }
+    });
+}
+
+#[test]
+fn receives_before_sends_to_everyone_and_oneself() {
+    for ranks in [Threads(1), Threads(2), Threads(4), Processes(2)] {
+        exchange_in_a_group(ranks, &[1, 2_000_000, 0, 1027]);
+    }
+}
+
+#[test]
+fn a_group_longer_than_one_launch() {
+    exchange_in_a_group(Threads(2), &[7, 30_000, 1].repeat(20));
+}
