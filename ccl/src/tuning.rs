@@ -34,7 +34,8 @@ impl Tuning {
             None if lending_pays(collective, topology, kernels) => caches.l2 / 8,
             None => usize::MAX,
         };
-        let cache_share = caches.last / caches.sharers.min(topology.size());
+        let last_caches = topology.cores().min(topology.size()).div_ceil(caches.sharers);
+        let cache_share = caches.last * last_caches / topology.size();
         Self {
             slot_bytes,
             short_fragment: (caches.l2 / 32).next_multiple_of(4096),
