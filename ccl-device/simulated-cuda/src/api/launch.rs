@@ -1,0 +1,60 @@
+//! Loading and launching the kernel.
+
+use super::{put, require};
+use crate::driver::in_context;
+use crate::kernel::{self, Launch};
+use crate::work::Work;
+use cudarc::driver::sys::{CUfunction, CUmodule, CUresult, CUresult::*, CUstream};
+use std::ffi::{CStr, c_char, c_uint, c_void};
+
+export! {
+    fn cuModuleLoadData(module: *mut CUmodule, image: *const c_void) {
+        let (mut driver, device) = in_context()?;
+        require(!image.is_null())?;
+        // SAFETY: PTX is a string.
+        let ptx = unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy();
+        if !ptx.contains(&format!(".entry {}(", kernel::NAME.to_string_lossy())) {
+            return Err(CUDA_ERROR_INVALID_PTX);
+        }
+        // SAFETY: the caller gives a place for the result.
+        unsafe { put(module, driver.modules.insert(device) as CUmodule) }
+    }
+
+    fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char) {
+        let (mut driver, _) = in_context()?;
+        let device = *driver.modules.get(module as usize)?;
+        require(!name.is_null())?;
+        // SAFETY: the name is a string.
+        if unsafe { CStr::from_ptr(name) } != kernel::NAME {
+            return Err(CUDA_ERROR_NOT_FOUND);
+        }
+        // SAFETY: the caller gives a place for the result.
+        unsafe { put(function, driver.functions.insert(device) as CUfunction) }
+    }
+
+    fn cuLaunchKernel(
+        function: CUfunction,
+        blocks: c_uint,
+        blocks_y: c_uint,
+        blocks_z: c_uint,
+        threads: c_uint,
+        threads_y: c_uint,
+        threads_z: c_uint,
+        _shared_bytes: c_uint,
+        stream: CUstream,
+        arguments: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    ) {
+        let (mut driver, device) = in_context()?;
+        let stream = driver.find_stream(device, stream)?;
+        if *driver.functions.get(function as usize)? != device || driver.streams.get(stream)?.device != device {
+            return Err(CUDA_ERROR_INVALID_HANDLE);
+        }
+        require(blocks > 0 && threads == kernel::THREADS && [blocks_y, blocks_z, threads_y, threads_z] == [1; 4])?;
+        require(!arguments.is_null() && extra.is_null())?;
+        let can_reach = |address| driver.memory.can_reach(device, address);
+        // SAFETY: the caller gives a pointer to each of the kernel's arguments, of which it has one.
+        let launch = unsafe { Launch::new(arguments.read().cast(), blocks, can_reach) }?;
+        driver.submit(stream, Work::Kernel(launch))
+    }
+}

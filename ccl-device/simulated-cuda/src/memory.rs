@@ -1,0 +1,119 @@
+//! A process's allocations, and which GPUs can reach them.
+
+use crate::Result;
+use crate::address_space::{AddressSpace, Segment, backing_of, is_on_device};
+use cudarc::driver::sys::CUresult::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// In every byte of new memory. A flag made of it is ahead of any that a kernel awaits.
+const GARBAGE: u8 = 0x5a;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Device,
+    Imported,
+    /// The host is given its backing, so that it and the kernels use one address.
+    Host,
+}
+
+pub struct Allocation {
+    pub kind: Kind,
+    pub device: usize,
+    bytes: usize,
+    segment: Segment,
+}
+
+/// The contents of an IPC handle.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Export {
+    process: u32,
+    segment: i32,
+    bytes: usize,
+    unused: [u8; 48],
+}
+
+pub struct Memory {
+    space: AddressSpace,
+    allocations: BTreeMap<usize, Allocation>,
+    /// Pairs of a GPU and another whose memory it can reach.
+    pub peer_access: BTreeSet<(usize, usize)>,
+}
+
+impl Memory {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            space: AddressSpace::reserve()?,
+            allocations: BTreeMap::new(),
+            peer_access: BTreeSet::new(),
+        })
+    }
+
+    pub fn allocate(&mut self, kind: Kind, device: usize, bytes: usize) -> Result<usize> {
+        if bytes == 0 {
+            return Err(CUDA_ERROR_INVALID_VALUE);
+        }
+        let segment = self.space.create(bytes)?;
+        // SAFETY: the segment is new, and this long.
+        unsafe { (backing_of(segment.address) as *mut u8).write_bytes(GARBAGE, bytes) };
+        Ok(self.insert(Allocation { kind, device, bytes, segment }))
+    }
+
+    pub fn export(&self, address: usize) -> Result<Export> {
+        let Allocation { bytes, segment, .. } = self.starting_at(address, Kind::Device)?;
+        Ok(Export { process: std::process::id(), segment: segment.id, bytes: *bytes, unused: [0; _] })
+    }
+
+    pub fn import(&mut self, device: usize, Export { process, segment, bytes, .. }: Export) -> Result<usize> {
+        if process == std::process::id() {
+            return Err(CUDA_ERROR_INVALID_CONTEXT);
+        }
+        // SAFETY: the status is plain numbers, and is writable.
+        let is_genuine = unsafe {
+            let mut status: libc::shmid_ds = std::mem::zeroed();
+            libc::shmctl(segment, libc::IPC_STAT, &mut status) == 0 && status.shm_cpid as u32 == process
+        };
+        if !is_genuine {
+            return Err(CUDA_ERROR_INVALID_HANDLE);
+        }
+        let segment = self.space.attach(segment, bytes)?;
+        Ok(self.insert(Allocation { kind: Kind::Imported, device, bytes, segment }))
+    }
+
+    fn insert(&mut self, allocation: Allocation) -> usize {
+        let on_device = allocation.segment.address;
+        let address = if allocation.kind == Kind::Host { backing_of(on_device) } else { on_device };
+        self.allocations.insert(address, allocation);
+        address
+    }
+
+    fn starting_at(&self, address: usize, kind: Kind) -> Result<&Allocation> {
+        self.allocations.get(&address).filter(|found| found.kind == kind).ok_or(CUDA_ERROR_INVALID_VALUE)
+    }
+
+    /// The memory stays mapped until the result is dropped.
+    pub fn remove(&mut self, address: usize, kind: Kind) -> Result<Allocation> {
+        self.starting_at(address, kind)?;
+        self.allocations.remove(&address).ok_or(CUDA_ERROR_INVALID_VALUE)
+    }
+
+    fn holding(&self, address: usize, bytes: usize) -> Option<&Allocation> {
+        let (start, found) = self.allocations.range(..=address).next_back()?;
+        (bytes <= found.bytes.checked_sub(address - start)?).then_some(found)
+    }
+
+    pub fn can_reach(&self, device: usize, address: usize) -> bool {
+        self.holding(address, 1).is_some_and(|found| {
+            found.kind == Kind::Host
+                || found.device == device
+                || self.peer_access.contains(&(device, found.device))
+        })
+    }
+
+    /// The backing of one side of a copy, which is the host's memory or lies within one allocation.
+    pub fn resolve(&self, address: usize, bytes: usize) -> Result<usize> {
+        let is_valid =
+            if is_on_device(address) { self.holding(address, bytes).is_some() } else { address != 0 };
+        (is_valid || bytes == 0).then(|| backing_of(address)).ok_or(CUDA_ERROR_INVALID_VALUE)
+    }
+}
