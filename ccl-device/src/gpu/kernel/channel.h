@@ -84,15 +84,16 @@ OUTLINE int check_wait(u32 peer, u32 awaited) {
 // If the block gives up instead, the data means nothing.
 INLINE u32 await_line(const u64* at, u32 flag, u32 peer) {
   int has_gone = 0;
-  for (u64 polls = 1;; polls++) {
+  for (u32 polls = 1, checks_seen = 0;; polls++) {
     const u64 seen = load_word(at);
     if ((int)((u32)(seen >> 32) - flag) >= 0) return (u32)seen;
     // The peer had gone before this poll, so the line will never come.
     if (has_gone) give_up(PEER_GONE, peer);
     if (channel.failure) return 0;
-    if (polls % POLLS_BETWEEN_CHECKS == 0 && channel.checks < polls / POLLS_BETWEEN_CHECKS) {
-      channel.checks = (u32)(polls / POLLS_BETWEEN_CHECKS);
-      has_gone = check_wait(peer, flag);
+    if (polls % POLLS_BETWEEN_CHECKS == 0) {
+      // A thread asks only if no other has since it last looked.
+      if (channel.checks == checks_seen) channel.checks = checks_seen + 1, has_gone = check_wait(peer, flag);
+      checks_seen = channel.checks;
     }
     relax();
   }
