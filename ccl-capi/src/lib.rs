@@ -1,7 +1,14 @@
-//! The C library. Its reference is the headers in `include/`.
+//! `libccl.so.2`: oneCCL's names and numbers, as `oneapi/ccl.h` and `oneapi/ccl_ext.h` declare them.
 //!
-//! `boundary` has what any C interface to [`ccl`] needs, and knows no interface's names or numbers. `oneccl` is
-//! the face that gives it oneCCL's. Behaviour that a Rust program would want too belongs in [`ccl`].
+//! Every `unsafe` function here has one contract, the headers': a pointer is NULL or valid for what the call
+//! does with it, and no thread destroys a communicator while another is inside a call on it. Enumerations
+//! arrive as plain integers, because C may pass any value.
 
-mod boundary;
-mod oneccl;
+mod codes;
+mod collectives;
+mod communicator;
+mod config;
+#[cfg(test)]
+mod header_tests;
+mod library;
+mod not_implemented;

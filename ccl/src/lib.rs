@@ -33,6 +33,7 @@ pub mod gpu;
 mod group;
 mod job;
 mod log;
+mod split;
 mod tuning;
 
 pub use buffers::Buffers;

@@ -89,8 +89,6 @@ static void handles(void) {
 
 static void functions_that_are_not_implemented(void) {
     MISSING(onecclCommInitAll, NULL, 1, NULL);
-    MISSING(onecclCommSplit, world, 0, 0, NULL, NULL);
-    MISSING(onecclCommAbort, world);
     MISSING(onecclSetDevice, 0);
     MISSING(onecclCommDevice, world, NULL);
     MISSING(onecclMemAlloc, NULL, 1);

@@ -59,6 +59,19 @@ onecclResult_t onecclCommInitRank(onecclComm_t *comm, size_t nranks, onecclUniqu
 onecclResult_t onecclCommInitRankConfig(onecclComm_t *comm, size_t nranks, onecclUniqueId id, int rank,
                                         const onecclConfig_t *config);
 
+/** Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by rank in `comm`.
+ *
+ * All ranks of `comm` call it, and it waits for them, even inside a group. A color is not negative, or is
+ * ONECCL_SPLIT_NOCOLOR, which leaves NULL in `*child`. A NULL `config` means the defaults.
+ */
+onecclResult_t onecclCommSplit(onecclComm_t comm, int color, int key, onecclComm_t *child, onecclConfig_t *config);
+
+/** Ends `comm` without waiting. Other threads' calls on it fail, and so do those of ranks that wait for this one.
+ *
+ * It does not free `comm`: call onecclCommDestroy() once those threads have returned.
+ */
+onecclResult_t onecclCommAbort(onecclComm_t comm);
+
 /** Returns the error that ended `comm`, if one has. It is optional, and does not replace onecclCommDestroy(). */
 onecclResult_t onecclCommFinalize(onecclComm_t comm);
 
@@ -153,12 +166,6 @@ onecclResult_t onecclGroupEnd(void);
 
 /** Not implemented: makes a communicator's ranks, one for each device, in one process. */
 onecclResult_t onecclCommInitAll(onecclComm_t *comms, int ndev, const int *devices);
-
-/** Not implemented: makes a communicator of the ranks with each `color`, ordered by `key`. */
-onecclResult_t onecclCommSplit(onecclComm_t comm, int color, int key, onecclComm_t *child, onecclConfig_t *config);
-
-/** Not implemented: interrupts a communicator's calls, and frees it. */
-onecclResult_t onecclCommAbort(onecclComm_t comm);
 
 /** Not implemented: chooses the calling thread's GPU, and gives a communicator's. */
 onecclResult_t onecclSetDevice(uint32_t device);

@@ -7,5 +7,6 @@ mod groups;
 mod joining;
 mod resources;
 mod results;
+mod split;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,7 +1,7 @@
 //! Each thread's open group, which collects its calls until the outermost end.
 
-use super::{Failure, Result};
-use ccl::{Call, Communicator, Group};
+use super::{Failure, Handle, Join, Result};
+use ccl::{Communicator, Group};
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -26,6 +26,7 @@ struct OpenGroup {
     calls: Group<'static>,
     /// Kept alive in case their handles are destroyed before the group ends.
     communicators: Vec<Arc<Communicator>>,
+    joins: Vec<Join>,
 }
 
 /// Lets go of the communicators of a group that its thread never ended.
@@ -37,6 +38,7 @@ impl Drop for DiscardAtExit {
     }
 }
 
+/// Opens a group, or one more level of it.
 pub fn start() {
     // This fails only once the thread is exiting, when nothing is left to arrange.
     let _ = DISCARD_AT_EXIT.try_with(|_| ());
@@ -49,18 +51,36 @@ pub fn start() {
     });
 }
 
-/// Ends one level, and at the outermost runs the calls. The group is closed even if they fail.
+/// Ends one level, and at the outermost runs the joins and the calls. The group is closed even if they fail.
 pub fn end() -> Result {
+    let Some(group) = end_level()? else { return Ok(()) };
+    Join::run_together(group.joins).and(group.calls.run().map_err(Failure::from))
+}
+
+/// Ends one level, and at the outermost drops the joins and the calls.
+pub fn discard() -> Result {
+    end_level().map(drop)
+}
+
+/// Runs a join, or keeps it for the end of the open group.
+pub fn join(join: Join) -> Result<Handle> {
+    if !is_open() {
+        return join.run();
+    }
+    with_open(|group| {
+        let handle = join.handle();
+        group.joins.push(join);
+        Ok(handle)
+    })
+}
+
+/// Gives the group if that was its outermost level.
+fn end_level() -> Result<Option<OpenGroup>> {
     let depth = with_open(|group| {
         group.depth -= 1;
         Ok(group.depth)
     })?;
-    if depth == 0
-        && let Some(group) = close()
-    {
-        group.calls.run()?;
-    }
-    Ok(())
+    Ok(if depth == 0 { close() } else { None })
 }
 
 #[inline]
@@ -74,16 +94,19 @@ pub(super) fn is_open() -> bool {
     OPEN_GROUPS.load(Relaxed) != 0 && on_this_thread()
 }
 
-/// Checks a call and keeps it for the end. A call that is refused leaves the group as it was.
+/// Lets `add` put a call on `communicator` in the group. A call that is refused leaves the group as it was.
 #[inline(never)]
-pub(super) fn add(communicator: &Arc<Communicator>, call: Call<'static>) -> Result {
+pub(super) fn add(
+    communicator: &Arc<Communicator>,
+    add: impl for<'a> FnOnce(&mut Group<'a>, &'a Communicator) -> ccl::Result<()>,
+) -> Result {
     with_open(|group| {
         if !group.communicators.iter().any(|held| Arc::ptr_eq(held, communicator)) {
             group.communicators.push(Arc::clone(communicator));
         }
         // SAFETY: `group.communicators` keeps it alive for longer than `group.calls` exists.
         let communicator = unsafe { &*Arc::as_ptr(communicator) };
-        Ok(group.calls.add(communicator, call)?)
+        Ok(add(&mut group.calls, communicator)?)
     })
 }
 

@@ -6,13 +6,17 @@ use std::any::Any;
 use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 
+/// The outcome of a C function's body.
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
 /// Why a call failed. Each face turns it into a result code of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
+    /// An error of the Rust API, or one like it.
     Error(ErrorKind),
+    /// The interface has the call or option, but this library does not.
     NotImplemented,
+    /// A fault in the library.
     Panic,
 }
 
@@ -31,10 +35,12 @@ impl Failure {
         Self::new(Cause::Error(ErrorKind::InvalidArgument), message)
     }
 
+    /// A call that is not allowed at this point.
     pub fn usage(message: impl Display) -> Self {
         Self::new(Cause::Error(ErrorKind::InvalidUsage), message)
     }
 
+    /// The message is "`feature` is not implemented".
     pub fn not_implemented(feature: impl Display) -> Self {
         Self::new(Cause::NotImplemented, format_args!("{feature} is not implemented"))
     }

@@ -1,10 +1,8 @@
 //! A communicator's options.
 
-use crate::boundary::{Failure, Result};
+use ccl_boundary::config::{self, Head};
+use ccl_boundary::{Failure, Result};
 use std::ffi::{c_char, c_int, c_uint};
-
-pub const MAGIC: c_uint = 0xcafe_beef;
-pub const UNDEFINED: c_int = c_int::MIN;
 
 pub const PLUGIN_ANY: c_uint = 0;
 pub const PLUGIN_NULL: c_uint = 0xDEAD_BEEF;
@@ -15,9 +13,7 @@ pub const PLUGIN_USER_BACKEND: c_uint = 0xF8F8_F8F8;
 /// `onecclConfig_t`.
 #[repr(C)]
 pub struct Config {
-    pub size: usize,
-    pub magic: c_uint,
-    pub version: c_uint,
+    pub head: Head,
     pub blocking: c_int,
     pub cga_cluster_size: c_int,
     pub min_ctas: c_int,
@@ -35,30 +31,16 @@ impl Config {
     /// # Safety
     /// `config` is NULL, or points to a `usize` and is valid for as many bytes as that says.
     pub unsafe fn check(config: *const Self) -> Result {
-        if config.is_null() {
-            return Ok(());
-        }
-        // SAFETY: The size comes first in every version of the structure.
-        let size = unsafe { config.cast::<usize>().read_unaligned() };
-        if size != size_of::<Self>() {
-            return Err(uninitialised("size"));
-        }
-        // SAFETY: It is as large as a `Config`, for which any bits are valid.
-        unsafe { config.read_unaligned() }.check_fields()
+        let size = size_of::<Self>();
+        // SAFETY: Any bits are valid for a `Config`, and the caller vouches for the pointer.
+        let config = unsafe { config::read(config, size..=size, "ONECCL_CONFIG_INITIALIZER") }?;
+        config.as_ref().map_or(Ok(()), Self::check_fields)
     }
 
     fn check_fields(&self) -> Result {
-        if self.magic != MAGIC {
-            return Err(uninitialised("magic"));
-        }
-        let switches = [
-            ("blocking", self.blocking),
-            ("splitShare", self.split_share),
-            ("multiThreaded", self.multi_threaded),
-        ];
-        if let Some((name, value)) = switches.iter().find(|(_, value)| ![UNDEFINED, 0, 1].contains(value)) {
-            return Err(Failure::argument(format_args!("config.{name} is {value}, but must be 0 or 1")));
-        }
+        config::check_switch("blocking", self.blocking)?;
+        config::check_switch("splitShare", self.split_share)?;
+        config::check_switch("multiThreaded", self.multi_threaded)?;
         if self.blocking == 0 {
             return Err(Failure::not_implemented("config.blocking = 0"));
         }
@@ -74,8 +56,4 @@ impl Config {
             ))),
         }
     }
-}
-
-fn uninitialised(field: &str) -> Failure {
-    Failure::argument(format_args!("config.{field} is wrong: start from ONECCL_CONFIG_INITIALIZER"))
 }

@@ -1,10 +1,9 @@
 //! Making, querying and destroying communicators.
 
-use super::codes::{Status, UNIQUE_ID_BYTES};
+use super::codes::{Status, UNIQUE_ID_BYTES, guard};
 use super::config::Config;
-use super::guard;
-use crate::boundary::{Failure, Handle, Out, Result};
 use ccl::{Communicator, UniqueId};
+use ccl_boundary::{Handle, Join, Out, Result, arguments};
 use std::ffi::c_int;
 
 /// `onecclUniqueId`: a [`UniqueId`], then zeros.
@@ -55,8 +54,30 @@ fn create(function: &str, mut comm: Out<Handle>, join: impl FnOnce() -> Result<C
 }
 
 fn join(id: &PaddedId, rank: c_int, nranks: usize) -> Result<Communicator> {
-    let negative = |_| Failure::argument(format_args!("rank is {rank}, but ranks start at 0"));
-    Ok(Communicator::join(&UniqueId::from_bytes(&id.0)?, rank.try_into().map_err(negative)?, nranks)?)
+    Ok(Communicator::join(&UniqueId::from_bytes(&id.0)?, arguments::natural("rank", rank)?, nranks)?)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommSplit(
+    comm: Handle,
+    color: c_int,
+    key: c_int,
+    mut child: Out<Handle>,
+    config: *const Config,
+) -> Status {
+    guard("onecclCommSplit", || {
+        let child = child.write("child", Handle::NULL)?;
+        // SAFETY: The caller passes NULL or a config.
+        unsafe { Config::check(config) }?;
+        *child = Join::split(comm.share()?, arguments::color(color)?, key)?.run()?;
+        Ok(())
+    })
+}
+
+/// It frees nothing: calls on host memory hold no reference, so only the caller can know when they have left.
+#[unsafe(no_mangle)]
+extern "C" fn onecclCommAbort(comm: Handle) -> Status {
+    guard("onecclCommAbort", || comm.share().map(|communicator| communicator.abort()))
 }
 
 #[unsafe(no_mangle)]

@@ -1,7 +1,10 @@
 //! The message of each thread's latest failure.
 
+use crate::{Result, guard};
+use ccl::Communicator;
 use std::cell::Cell;
 use std::ffi::c_char;
+use std::sync::Arc;
 
 const CAPACITY: usize = 2048;
 
@@ -11,24 +14,25 @@ thread_local! {
     static MESSAGE: Cell<[u8; CAPACITY]> = const { Cell::new([0; CAPACITY]) };
 }
 
-pub fn set(message: &str) {
+pub(crate) fn set(message: &str) {
     let length = message.floor_char_boundary(CAPACITY - 1);
     let mut bytes = [0; CAPACITY];
     bytes[..length].copy_from_slice(&message.as_bytes()[..length]);
     MESSAGE.set(bytes);
 }
 
-pub fn is_empty() -> bool {
-    MESSAGE.get()[0] == 0
-}
-
 /// The message as a C string, which is valid until this thread ends.
-pub fn as_ptr() -> *const c_char {
+///
+/// A thread that only watches a communicator has no failure of its own, and gets that of `watched`, if it is one.
+pub fn get(function: &str, watched: Result<Arc<Communicator>>) -> *const c_char {
+    if let (0, Ok(communicator)) = (MESSAGE.get()[0], watched) {
+        _ = guard(function, || Ok(communicator.status()?));
+    }
     MESSAGE.with(Cell::as_ptr).cast()
 }
 
 #[cfg(test)]
-pub fn text() -> String {
+pub(crate) fn text() -> String {
     std::ffi::CStr::from_bytes_until_nul(&MESSAGE.get()).unwrap().to_str().unwrap().into()
 }
 

@@ -1,25 +1,13 @@
 //! Functions that are exported so that programs link, and always fail.
 
-use super::codes::Status;
-use super::guard;
-use crate::boundary::{Failure, Handle};
+use super::codes::{Status, guard};
+use ccl_boundary::Handle;
 use std::ffi::{c_int, c_void};
 
 type Pointer = *mut c_void;
 
-macro_rules! not_implemented {
-    ($($function:ident($($type:ty),*);)*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $function($(_: $type),*) -> Status {
-            refuse(stringify!($function))
-        }
-    )*};
-}
-
-not_implemented! {
+ccl_boundary::not_implemented! {
     onecclCommInitAll(Pointer, c_int, Pointer);
-    onecclCommSplit(Handle, c_int, c_int, Pointer, Pointer);
-    onecclCommAbort(Handle);
     onecclSetDevice(u32);
     onecclCommDevice(Handle, Pointer);
     onecclMemAlloc(Pointer, usize);
@@ -35,8 +23,4 @@ not_implemented! {
     onecclGetLocalDevicePointer(Pointer, usize, Pointer);
     onecclRedOpCreatePreMulSum(Pointer, Pointer, c_int, c_int, Handle);
     onecclRedOpDestroy(c_int, Handle);
-}
-
-fn refuse(function: &str) -> Status {
-    guard(function, || Err(Failure::not_implemented("this function")))
 }

@@ -17,4 +17,12 @@ impl<T> Out<T> {
         let place = unsafe { self.0.as_mut() };
         Ok(place.ok_or_else(|| Failure::argument(format_args!("{name} is NULL")))?.write(value))
     }
+
+    /// The place of an element of the array that starts here.
+    ///
+    /// # Safety
+    /// Unless this is NULL, the array must have that element.
+    pub unsafe fn element(&self, index: usize) -> Self {
+        Self(if self.0.is_null() { self.0 } else { self.0.wrapping_add(index) })
+    }
 }

@@ -1,0 +1,57 @@
+//! What the faces' structures of options have in common.
+
+use crate::{Failure, Result};
+use std::ffi::{c_int, c_uint};
+use std::ops::RangeBounds;
+
+/// Shows that a structure came from its initialiser.
+pub const MAGIC: c_uint = 0xcafe_beef;
+
+/// The value of an option that was not set.
+pub const UNDEFINED: c_int = c_int::MIN;
+
+/// How every version of such a structure starts.
+#[repr(C)]
+pub struct Head {
+    /// The bytes in the caller's version.
+    pub size: usize,
+    /// [`MAGIC`].
+    pub magic: c_uint,
+    /// The version of the caller's header.
+    pub version: c_uint,
+}
+
+/// Reads the first `size_of::<T>()` bytes of a config, unless it is NULL. It must have one of `sizes`
+/// and come from the macro `initializer`.
+///
+/// # Safety
+/// `T` starts with a [`Head`], any bits are valid for it, and it is no larger than any of `sizes`. `structure`
+/// is NULL, or points to a `usize` and is valid for as many bytes as that says.
+pub unsafe fn read<T>(
+    structure: *const T,
+    sizes: impl RangeBounds<usize>,
+    initializer: &str,
+) -> Result<Option<T>> {
+    if structure.is_null() {
+        return Ok(None);
+    }
+    let wrong = |field| Failure::argument(format_args!("config.{field} is wrong: start from {initializer}"));
+    // SAFETY: The size comes first, and once it has passed, the structure is as large as a `T`.
+    unsafe {
+        if !sizes.contains(&structure.cast::<usize>().read_unaligned()) {
+            return Err(wrong("size"));
+        }
+        if structure.cast::<Head>().read_unaligned().magic != MAGIC {
+            return Err(wrong("magic"));
+        }
+        Ok(Some(structure.read_unaligned()))
+    }
+}
+
+/// Checks an option that is off, on or not set.
+pub fn check_switch(name: &str, value: c_int) -> Result {
+    match value {
+        UNDEFINED | 0 | 1 => Ok(()),
+        _ => Err(Failure::argument(format_args!("config.{name} is {value}, but must be 0 or 1"))),
+    }
+}

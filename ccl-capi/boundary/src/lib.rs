@@ -1,0 +1,25 @@
+//! What lies between a C caller and the Rust API: handles, groups, pointer checks and the panic guard.
+//!
+//! Each C library is a *face* over this crate, and adds its interface's names and numbers. Behaviour that a Rust
+//! program would want too belongs in [`ccl`].
+//!
+//! A call on host memory that succeeds outside a group takes no lock here, allocates nothing and touches no
+//! thread-local.
+
+pub mod arguments;
+pub mod config;
+mod define;
+mod failure;
+pub mod group;
+mod handle;
+pub mod header_check;
+mod join;
+pub mod last_error;
+mod out;
+mod request;
+
+pub use failure::{Cause, Failure, Result, guard};
+pub use handle::Handle;
+pub use join::Join;
+pub use out::Out;
+pub use request::Request;

@@ -1,0 +1,6 @@
+//! Gives the shared library the name that programs built against NCCL load.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libnccl.so.2");
+}

@@ -1,0 +1,46 @@
+//! The numbers that stand for results and types.
+
+use ccl::{DataType, ErrorKind};
+use ccl_boundary::{Cause, Failure, Result, arguments};
+use std::ffi::c_int;
+
+/// The release of NCCL whose interface this is: 2.28.9.
+pub const VERSION: c_int = 22_809;
+
+pub const FLOAT8_E4M3: c_int = 10;
+pub const FLOAT8_E5M2: c_int = 11;
+
+ccl_boundary::statuses! {
+    Success = 0: c"success",
+    UnhandledCudaError = 1: c"no GPU, or a CUDA call failed",
+    SystemError = 2: c"system error or timeout",
+    InternalError = 3: c"internal error",
+    InvalidArgument = 4: c"invalid argument",
+    InvalidUsage = 5: c"invalid usage, or not implemented by ccl-rs",
+    RemoteError = 6: c"a rank died, left or aborted",
+    InProgress = 7: c"in progress",
+}
+
+impl From<Cause> for Status {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Error(ErrorKind::InvalidArgument) => Self::InvalidArgument,
+            Cause::Error(ErrorKind::InvalidUsage | ErrorKind::Mismatch) | Cause::NotImplemented => {
+                Self::InvalidUsage
+            }
+            Cause::Error(ErrorKind::PeerLost | ErrorKind::Aborted) => Self::RemoteError,
+            Cause::Error(ErrorKind::Device) => Self::UnhandledCudaError,
+            Cause::Error(_) => Self::SystemError,
+            Cause::Panic => Self::InternalError,
+        }
+    }
+}
+
+/// A call that doesn't reduce moves 8-bit floats as bytes.
+pub fn data_type(code: c_int, reduces: bool) -> Result<DataType> {
+    match code {
+        FLOAT8_E4M3 | FLOAT8_E5M2 if reduces => Err(Failure::not_implemented("reducing an 8-bit float")),
+        FLOAT8_E4M3 | FLOAT8_E5M2 => Ok(DataType::U8),
+        _ => arguments::data_type(code).ok_or_else(|| arguments::unknown("datatype", code, "ncclDataType_t")),
+    }
+}

@@ -1,0 +1,131 @@
+//! Making communicators.
+
+use crate::codes::{Status, guard};
+use crate::config::Config;
+use ccl::gpu::{self, Device};
+use ccl::{Communicator, UniqueId};
+use ccl_boundary::arguments::{self, natural};
+use ccl_boundary::{Failure, Handle, Join, Out, Result, group};
+use std::ffi::c_int;
+use std::ptr;
+
+/// `ncclUniqueId`.
+#[repr(C)]
+pub struct Id([u8; UniqueId::BYTES]);
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetUniqueId(mut id: Out<Id>) -> Status {
+    guard("ncclGetUniqueId", || id.write("id", Id(UniqueId::new()?.to_bytes())).map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclCommInitRank(comm: Out<Handle>, nranks: c_int, id: Id, rank: c_int) -> Status {
+    // SAFETY: The config is NULL.
+    unsafe { create("ncclCommInitRank", comm, ptr::null(), || on_current_device(&id, rank, nranks)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclCommInitRankConfig(
+    comm: Out<Handle>,
+    nranks: c_int,
+    id: Id,
+    rank: c_int,
+    config: *const Config,
+) -> Status {
+    // SAFETY: The caller passes NULL or a config.
+    unsafe { create("ncclCommInitRankConfig", comm, config, || on_current_device(&id, rank, nranks)) }
+}
+
+/// All ranks pass the same ids, and the first is enough for one host.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclCommInitRankScalable(
+    comm: Out<Handle>,
+    nranks: c_int,
+    rank: c_int,
+    id_count: c_int,
+    ids: Option<&Id>,
+    config: *const Config,
+) -> Status {
+    let join = || match ids {
+        _ if id_count < 1 => {
+            Err(Failure::argument(format_args!("id_count is {id_count}, but must be above 0")))
+        }
+        None => Err(Failure::argument("ids is NULL")),
+        Some(first) => on_current_device(first, rank, nranks),
+    };
+    // SAFETY: The caller passes NULL or a config.
+    unsafe { create("ncclCommInitRankScalable", comm, config, join) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclCommSplit(
+    comm: Handle,
+    color: c_int,
+    key: c_int,
+    child: Out<Handle>,
+    config: *const Config,
+) -> Status {
+    // SAFETY: The caller passes NULL or a config.
+    unsafe {
+        create("ncclCommSplit", child, config, || Join::split(comm.share()?, arguments::color(color)?, key))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclCommInitAll(comms: Out<Handle>, count: c_int, devices: *const c_int) -> Status {
+    guard("ncclCommInitAll", || {
+        let size = natural("count", count)?;
+        if !(1..=gpu::MAX_RANKS).contains(&size) {
+            return Err(Failure::argument(format_args!(
+                "count is {size}, but must be 1 to {}",
+                gpu::MAX_RANKS
+            )));
+        }
+        // SAFETY: Unless it is NULL, `comms` has `count` elements.
+        let give = |rank, handle| unsafe { comms.element(rank) }.write("comms", handle).map(drop);
+        (0..size).try_for_each(|rank| give(rank, Handle::NULL))?;
+        let id = UniqueId::new()?;
+        let prepare = |rank| {
+            let ordinal = match devices.is_null() {
+                true => rank,
+                // SAFETY: `devices` has `count` elements.
+                false => natural("device", unsafe { devices.add(rank).read_unaligned() })?,
+            };
+            on_device(Device::open(ordinal)?, id.clone(), rank, size)
+        };
+        let joins = (0..size).map(prepare).collect::<Result<Vec<_>>>()?;
+        let handles = Vec::from_iter(joins.iter().map(Join::handle));
+        Join::run_together(joins).inspect_err(|_| handles.iter().for_each(|handle| _ = handle.destroy()))?;
+        handles.iter().enumerate().try_for_each(|(rank, &handle)| give(rank, handle))
+    })
+}
+
+/// Checks the arguments before any peer is involved, and leaves NULL in `comm` if it fails.
+///
+/// # Safety
+/// As for [`Config::check`].
+unsafe fn create(
+    function: &str,
+    mut comm: Out<Handle>,
+    config: *const Config,
+    prepare: impl FnOnce() -> Result<Join>,
+) -> Status {
+    guard(function, || {
+        let comm = comm.write("the place for the new communicator", Handle::NULL)?;
+        // SAFETY: This function has the same terms.
+        unsafe { Config::check(config) }?;
+        *comm = group::join(prepare()?)?;
+        Ok(())
+    })
+}
+
+/// The device is chosen now: by the end of a group, the thread may have selected another.
+fn on_current_device(id: &Id, rank: c_int, nranks: c_int) -> Result<Join> {
+    let (id, rank, size) = (UniqueId::from_bytes(&id.0)?, natural("rank", rank)?, natural("nranks", nranks)?);
+    on_device(Device::current()?, id, rank, size)
+}
+
+fn on_device(device: Device, id: UniqueId, rank: usize, size: usize) -> Result<Join> {
+    let settings = ccl::settings_from_env()?;
+    Join::new(move || Communicator::join_on(&device, &id, rank, size, &settings))
+}

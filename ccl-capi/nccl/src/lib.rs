@@ -1,0 +1,16 @@
+//! `libnccl.so.2`: NCCL's names and numbers, as `nccl.h` declares them.
+//!
+//! Every `unsafe` function here has one contract, the header's: a pointer or stream is NULL or valid for what the
+//! call does with it. Every call holds a reference to its communicator, because `ncclCommAbort` destroys the
+//! handle under other threads. Enumerations arrive as plain integers, because C may pass any value.
+
+mod codes;
+mod collectives;
+mod communicator;
+mod config;
+#[cfg(test)]
+mod header_tests;
+mod joining;
+mod library;
+mod memory;
+mod not_implemented;

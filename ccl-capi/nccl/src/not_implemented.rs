@@ -1,0 +1,18 @@
+//! Functions that always fail. Without them, a program would pass this library's handles to NVIDIA's.
+
+use crate::codes::{Status, guard};
+use ccl_boundary::Handle;
+use std::ffi::{c_int, c_void};
+
+type Pointer = *mut c_void;
+
+ccl_boundary::not_implemented! {
+    ncclRedOpCreatePreMulSum(Pointer, Pointer, c_int, c_int, Handle);
+    ncclRedOpDestroy(c_int, Handle);
+    ncclCommShrink(Handle, Pointer, c_int, Pointer, Pointer, c_int);
+    ncclCommRevoke(Handle, c_int);
+    ncclCommWindowRegister(Handle, Pointer, usize, Pointer, c_int);
+    ncclCommWindowDeregister(Handle, Pointer);
+    ncclDevCommCreate(Handle, Pointer, Pointer);
+    ncclDevCommDestroy(Handle, Pointer);
+}

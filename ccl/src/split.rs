@@ -1,0 +1,47 @@
+//! Dividing a communicator's ranks among new ones.
+
+use crate::{Communicator, environment};
+use ccl_core::Result;
+use ccl_transport::UniqueId;
+
+impl Communicator {
+    /// Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by their
+    /// rank here. All ranks must call it, and those with no colour get `None`.
+    ///
+    /// The child is on this communicator's GPU, if it has one, and is independent of it afterwards. It has this
+    /// communicator's timeout, and its other settings come from the environment.
+    ///
+    /// ```
+    /// use ccl::{Communicator, Op};
+    ///
+    /// let sums = Communicator::run_threads(4, |world| {
+    ///     let pair = world.split(Some(world.rank() as u32 / 2), 0)?.expect("every rank has a colour");
+    ///     let mut sum = [world.rank() as u32];
+    ///     pair.allreduce(&mut sum, Op::Sum)?;
+    ///     Ok(sum[0])
+    /// })?;
+    /// assert_eq!(sums, [1, 1, 5, 5]);
+    /// # Ok::<(), ccl::Error>(())
+    /// ```
+    pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        let mut settings = environment::settings_from_env()?;
+        settings.timeout = self.executor.timeout;
+        let offered_id = UniqueId::new()?.to_bytes();
+        let color_code = color.map_or(-1, i64::from);
+        let choices = self.executor.gather_all([color_code, key.into()])?;
+        let ids = self.executor.gather_all(offered_id)?;
+        if color.is_none() {
+            return Ok(None);
+        }
+
+        let mut members = Vec::from_iter((0..self.size()).filter(|&rank| choices[rank][0] == color_code));
+        members.sort_by_key(|&rank| (choices[rank][1], rank));
+        let rank = members.iter().take_while(|&&member| member != self.rank()).count();
+        let id = UniqueId::from_bytes(&ids[members[0]])?;
+        match self.device() {
+            Some(device) => Self::join_on(device, &id, rank, members.len(), &settings),
+            None => Self::join_with(&id, rank, members.len(), &settings),
+        }
+        .map(Some)
+    }
+}
