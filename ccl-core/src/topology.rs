@@ -37,7 +37,8 @@ impl Topology {
     pub fn new(nodes: &[Option<u32>], cores: usize, caches: Caches) -> Self {
         let mut by_node = BTreeMap::<_, Vec<Rank>>::new();
         for (rank, node) in nodes.iter().enumerate() {
-            by_node.entry(node).or_default().push(rank);
+            // Ranks that fit one group gain more from one hop than from staying on their nodes.
+            by_node.entry(node.filter(|_| nodes.len() > Self::MAX_GROUP)).or_default().push(rank);
         }
         let even_groups = |ranks: &Vec<Rank>| {
             let count = ranks.len().div_ceil(Self::MAX_GROUP);
@@ -54,7 +55,7 @@ impl Topology {
         self.size
     }
 
-    /// Ranks that share a NUMA node, in rising order.
+    /// Ranks that share a NUMA node, in rising order, or all ranks if they fit one group.
     ///
     /// A reduction folds each group from left to right. It then folds the groups' results in adjacent pairs,
     /// level by level, and an odd one out moves up a level unchanged.

@@ -31,6 +31,18 @@ impl Channel {
         Self(self.0 | u64::from(lane) << 32)
     }
 
+    /// 0 for collectives and 1 for point-to-point messages. Within a class, calls between two ranks keep their order.
+    #[inline]
+    pub(crate) fn class(self) -> usize {
+        (self.0 >> 40 & 1) as usize
+    }
+
+    /// The number of the collective call whose data this channel carries, if it is one before `call`.
+    pub(crate) fn call_before(self, call: u64) -> Option<u64> {
+        let behind = (Self::collective(call).0 as u32).wrapping_sub(self.0 as u32) as i32;
+        (self.0 >> 40 == 0 && behind > 0).then(|| call - behind as u64)
+    }
+
     /// The channel on which this one's receiver answers.
     #[inline]
     pub(crate) fn replies(self) -> Self {

@@ -5,6 +5,7 @@ use ccl_core::{Caches, Topology};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use std::collections::HashSet;
 use std::fs;
+use std::num::NonZero;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -87,8 +88,9 @@ fn caches(cpu: usize) -> Option<Caches> {
         .map_while(|folder| Some((read(folder.join("type"))?, folder)))
         .filter_map(|(kind, folder)| (kind != "Instruction").then_some(folder))
         .collect();
-    let size =
-        |level: &PathBuf| Some(read(level.join("size"))?.strip_suffix('K')?.parse::<usize>().ok()? << 10);
+    let size = |level: &PathBuf| {
+        Some(read(level.join("size"))?.strip_suffix('K')?.parse::<NonZero<usize>>().ok()?.get() << 10)
+    };
     let last = levels.last()?;
     let sharers = read(last.join("shared_cpu_map"))?
         .chars()
@@ -155,7 +157,8 @@ mod tests {
 
     #[test]
     fn groups_follow_numa_nodes() {
-        let all = [1, 0, 1, -1, 0].map(|node| placed(1, node, 0, f64::INFINITY));
-        assert_eq!(Placement::topology(&all).groups(), [vec![3], vec![1, 4], vec![0, 2]]);
+        let all = [1, 0, 1, -1, 0, 1, 0, 1, 0].map(|node| placed(1, node, 0, f64::INFINITY));
+        assert_eq!(Placement::topology(&all).groups(), [vec![3], vec![1, 4, 6, 8], vec![0, 2, 5, 7]]);
+        assert_eq!(Placement::topology(&all[..4]).groups(), [vec![0, 1, 2, 3]]);
     }
 }

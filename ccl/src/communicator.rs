@@ -63,12 +63,7 @@ impl Communicator {
             return Err(Error::argument(format_args!("rank is {rank}, but the ranks are 0 to {}", size - 1)));
         }
         let log = Log::open(settings, rank)?;
-        let mut membership = ccl_transport::join(id, rank, size, settings.timeout.unwrap_or(JOIN_TIMEOUT))?;
-        if device.is_some() {
-            // GPUs are equally near each other, wherever their ranks' threads run.
-            let found = &membership.topology;
-            membership.topology = Topology::new(&vec![None; size], found.cores(), found.caches());
-        }
+        let membership = ccl_transport::join(id, rank, size, settings.timeout.unwrap_or(JOIN_TIMEOUT))?;
         let executor = Arc::new(Executor::new(membership, rank, settings, log));
         let attach =
             |device| Attachment::new(&executor, device, settings).map_err(|error| executor.fail(error));

@@ -7,12 +7,12 @@ use super::Doorbell;
 use super::message::{Arrival, FIRST_LINE_BYTES, Form, Head, INLINE_BYTES, Message, Reply};
 use super::ring::{self, Consumer, Producer};
 use super::segment::Segment;
+use super::set_aside::SetAside;
 use super::slots::{Pool, Slot};
 use crate::{Channel, Label};
 use branches::prefetch_read_data;
 use ccl_core::plan::Port;
 use ccl_core::{Rank, Signature};
-use std::collections::{HashMap, VecDeque};
 use std::mem::offset_of;
 use std::sync::Arc;
 
@@ -33,8 +33,7 @@ struct Link {
     released_quietly: u32,
     /// Whether the peer has been able to read every loan so far.
     takes_loans: bool,
-    /// Messages moved out of the ring to let later ones through. They are older than any still in it.
-    set_aside: HashMap<Channel, VecDeque<(Head, Vec<u8>)>>,
+    set_aside: SetAside,
     /// For each outgoing cell, the slot that it shows.
     shown: [Option<u32>; ring::CELLS as usize],
 }
@@ -76,7 +75,7 @@ impl Links {
             is_to_wake: false,
             released_quietly: 0,
             takes_loans: true,
-            set_aside: HashMap::new(),
+            set_aside: SetAside::default(),
             shown: [None; _],
         };
         let ranks = segment.ranks();
@@ -92,9 +91,9 @@ impl Links {
 
     /// Room for one payload of `bytes` that goes to all of `ports`, if there is any now. It must be published.
     #[inline(always)]
-    pub fn reserve(&mut self, ports: &[Port], bytes: usize) -> Option<Space> {
+    pub fn reserve(&mut self, ports: &[Port], channel: Channel, bytes: usize) -> Option<Space> {
         debug_assert!(bytes <= self.fragment_bytes());
-        if !ports.iter().all(|port| self.has_room(port.peer)) {
+        if !ports.iter().all(|port| self.has_room(port.peer) && !self.is_paused(port.peer, channel)) {
             return None;
         }
         if bytes <= INLINE_BYTES {
@@ -130,7 +129,7 @@ impl Links {
             (None, _) => Form::Inline,
             (Some(slot), [only]) if self.pool.give(slot, only.peer) => Form::Given,
             (Some(slot), _) => {
-                self.pool.show(slot, ports.len());
+                self.pool.show(slot, ports);
                 Form::Shown
             }
         };
@@ -192,7 +191,7 @@ impl Links {
     #[inline(always)]
     pub fn consume(&mut self, arrival: Arrival) {
         let link = &mut self.links[arrival.peer];
-        let Some(position) = arrival.position else { return link.drop_set_aside(arrival.head.channel) };
+        let Some(position) = arrival.position else { return self.consume_set_aside(arrival) };
         link.released_quietly += link.incoming.consume(position);
         if let Some(slot) = arrival.gift() {
             self.pool.accept(slot, arrival.peer);
@@ -219,13 +218,37 @@ impl Links {
                 }
                 _ => arrival.word.to_ne_bytes().to_vec(),
             };
-            self.links[peer].set_aside.entry(head.channel).or_default().push_back((head, payload));
+            let link = &mut self.links[peer];
+            link.set_aside.push(head, payload);
+            link.incoming.leave_note(link.set_aside.overfull());
             self.consume(arrival);
         }
-        if self.links[peer].released_quietly > 0 {
-            self.note_to_wake(peer);
-        }
         was_full
+    }
+
+    /// Whether `arrival` is the only message from its sender, or the first, so that none was passed over.
+    #[inline(always)]
+    pub fn is_first(&self, arrival: &Arrival) -> bool {
+        let link = &self.links[arrival.peer];
+        arrival.position == Some(link.incoming.oldest()) && link.set_aside.is_empty()
+    }
+
+    /// The number and signature of a collective call before number `call` from which `peer`'s data still waits.
+    pub fn stray(&self, peer: Rank, call: u64) -> Option<(u64, Signature)> {
+        let (link, stray) =
+            (&self.links[peer], |head: Head| Some((head.channel.call_before(call)?, head.signature)));
+        let in_ring = link.incoming.find(|message| stray(message.head).is_some());
+        in_ring.map(|(_, message)| message.head).into_iter().chain(link.set_aside.heads()).find_map(stray)
+    }
+
+    /// Wakes even the peers for which only a few cells have been released. It must be called before sleeping.
+    pub fn wake_all_senders(&mut self) {
+        for peer in 0..self.links.len() {
+            if self.links[peer].released_quietly > 0 {
+                self.note_to_wake(peer);
+            }
+        }
+        self.wake_peers();
     }
 
     /// Wakes the peers that sleep and may now have work. It must be called before waiting or returning.
@@ -260,11 +283,8 @@ impl Links {
     }
 
     pub(crate) fn lend(&mut self, peer: Rank, label: Label, data: *const u8) -> bool {
-        self.post_word(
-            peer,
-            Head::new(Form::Loan, 0, label.channel, label.signature),
-            data.expose_provenance(),
-        )
+        let head = Head::new(Form::Loan, 0, label.channel, label.signature);
+        self.links[peer].takes_loans && self.post_word(peer, head, data.expose_provenance())
     }
 
     /// # Safety
@@ -311,13 +331,33 @@ impl Links {
 
     #[inline(always)]
     fn take_own_slot(&mut self, ports: &[Port]) -> Option<Slot> {
-        if self.pool.wants_reclaiming() {
+        if !self.pool.allows(ports) {
             ports.iter().for_each(|port| self.reclaim(port.peer));
+            // Slots shown to several may have had other readers.
+            if ports.len() > 1 && !self.pool.allows(ports) {
+                (0..self.links.len()).for_each(|peer| self.reclaim(peer));
+            }
         }
-        self.pool.take_own().or_else(|| {
-            (0..self.links.len()).for_each(|peer| self.reclaim(peer));
-            self.pool.take_own()
-        })
+        self.pool.allows(ports).then(|| self.pool.take_own())?
+    }
+
+    /// Whether `peer` has set aside so many messages of this class that it wants no more for now.
+    #[inline(always)]
+    fn is_paused(&mut self, peer: Rank, channel: Channel) -> bool {
+        let is_noted = |links: &Self| links.links[peer].outgoing.note >> channel.class() & 1 != 0;
+        self.links[peer].outgoing.note != 0 && is_noted(self) && {
+            self.reclaim(peer);
+            is_noted(self)
+        }
+    }
+
+    #[cold]
+    fn consume_set_aside(&mut self, arrival: Arrival) {
+        let link = &mut self.links[arrival.peer];
+        link.set_aside.pop(arrival.head.channel);
+        if link.incoming.leave_note(link.set_aside.overfull()) {
+            self.note_to_wake(arrival.peer);
+        }
     }
 
     #[inline(always)]
@@ -361,19 +401,8 @@ impl Links {
 impl Link {
     #[cold]
     fn peek_set_aside(&self, peer: Rank, channel: Channel) -> Option<Arrival> {
-        let (head, payload) = self.set_aside.get(&channel)?.front()?;
+        let (head, payload) = self.set_aside.first(channel)?;
         let word = payload.first_chunk().copied().map_or(0, u64::from_ne_bytes);
         Some(Arrival { peer, head: *head, position: None, word, data: payload.as_ptr(), bytes: head.bytes() })
-    }
-
-    #[cold]
-    fn drop_set_aside(&mut self, channel: Channel) {
-        if self
-            .set_aside
-            .get_mut(&channel)
-            .is_some_and(|queue| queue.pop_front().is_some() && queue.is_empty())
-        {
-            self.set_aside.remove(&channel);
-        }
     }
 }

@@ -11,6 +11,7 @@ mod process;
 mod ring;
 mod roster;
 mod segment;
+mod set_aside;
 mod slots;
 mod sync;
 

@@ -18,7 +18,7 @@ const START: u32 = 0u32.wrapping_sub(2 * CELLS);
 #[repr(C)]
 pub struct Ring<T> {
     cells: [Cell<T>; CELLS as usize],
-    released: Released,
+    feedback: Feedback,
 }
 
 /// Aligned to a pair of cache lines, which CPUs prefetch together.
@@ -28,9 +28,15 @@ struct Cell<T> {
     body: UnsafeCell<T>,
 }
 
-/// Counted from zero, not from [`START`].
+/// What the consumer writes.
 #[repr(align(128))]
-struct Released(AtomicU32);
+#[cfg_attr(loom, derive(Default))]
+struct Feedback {
+    /// Counted from zero, not from [`START`].
+    released: AtomicU32,
+    /// A word for the producer, which reads it along with the count.
+    note: AtomicU32,
+}
 
 /// Which cell a count stands for.
 #[inline]
@@ -44,13 +50,15 @@ pub struct Producer<T> {
     published: u32,
     /// The consumer's count when it was last read.
     released: u32,
+    /// The consumer's note at that time.
+    pub note: u32,
 }
 
 impl<T> Producer<T> {
     /// # Safety
     /// The ring must be empty and unused, outlive this value, and have no other producer.
     pub unsafe fn new(ring: NonNull<Ring<T>>) -> Self {
-        Self { ring, published: START, released: START }
+        Self { ring, published: START, released: START, note: 0 }
     }
 
     #[inline]
@@ -74,7 +82,8 @@ impl<T> Producer<T> {
     /// Learns what the consumer has released, and passes each such position to `freed`.
     pub fn reclaim(&mut self, mut freed: impl FnMut(u32)) {
         // Pairs with the release in `consume`: the consumer's reads come before our next writes.
-        let released = self.ring().released.0.load(Acquire).wrapping_add(START);
+        let released = self.ring().feedback.released.load(Acquire).wrapping_add(START);
+        self.note = self.ring().feedback.note.load(Relaxed);
         while self.released != released {
             freed(self.released);
             self.released = self.released.wrapping_add(1);
@@ -163,9 +172,14 @@ impl<T> Consumer<T> {
         if run > 0 {
             (self.oldest, self.consumed) = (self.oldest.wrapping_add(run), self.consumed >> run);
             // Pairs with the acquire in `reclaim`.
-            self.ring().released.0.store(self.oldest.wrapping_sub(START), Release);
+            self.ring().feedback.released.store(self.oldest.wrapping_sub(START), Release);
         }
         run
+    }
+
+    /// Leaves a note, which the producer sees no later than the next released cell. Returns whether it is new.
+    pub fn leave_note(&mut self, note: u32) -> bool {
+        self.ring().feedback.note.swap(note, Relaxed) != note
     }
 
     /// Whether the producer can publish nothing more until the oldest cell is consumed.
@@ -185,7 +199,7 @@ mod model_check {
         builder.preemption_bound = Some(2);
         builder.check(move || {
             let cell = || Cell { stamp: AtomicU32::new(0), body: UnsafeCell::new(u32::MAX) };
-            let ring = Ring { cells: [cell(), cell()], released: Released(AtomicU32::new(0)) };
+            let ring = Ring { cells: [cell(), cell()], feedback: Feedback::default() };
             // SAFETY: the ring is new, and the thread below is joined before it is dropped.
             let (mut producer, mut consumer) =
                 unsafe { (Producer::new((&ring).into()), Consumer::new((&ring).into())) };

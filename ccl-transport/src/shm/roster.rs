@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 #[repr(C)]
 pub struct Header {
     pub joined: AtomicU32,
+    /// Set once any rank has posted a failure.
+    has_failure: AtomicBool,
     /// Why joining cannot succeed.
     pub refusal: Posted<Failure>,
 }
@@ -142,6 +144,11 @@ impl Roster {
         self.own().progress.finished.store(calls, Release); // Pairs with the acquire in `state`.
     }
 
+    /// What this rank last gave to [`post_finished`](Self::post_finished).
+    pub fn finished(&self) -> u64 {
+        self.own().progress.finished.load(Relaxed)
+    }
+
     /// Posts the collective call that this rank waits in. Only one thread may do so at a time.
     pub fn post_waiting(&self, call: u64, signature: Signature) {
         let progress = &self.own().progress;
@@ -156,7 +163,18 @@ impl Roster {
     /// Posts that this rank has given up, and ends its loans. It must not use its links afterwards.
     pub fn post_failure(&self, error: &Error) {
         self.own().failure.post(error.into());
+        self.segment.header().has_failure.store(true, Release); // Pairs with the acquire in `failure_within`.
         self.wake_everyone();
+    }
+
+    /// The error of a rank that failed before it had finished collective call number `call`, if there is one.
+    pub fn failure_within(&self, call: u64) -> Option<Error> {
+        let records =
+            if self.segment.header().has_failure.load(Acquire) { self.segment.records() } else { &[] };
+        let failure = |record: &Record| {
+            record.failure.get().filter(|_| record.progress.finished.load(Relaxed) <= call).map(Error::from)
+        };
+        records.iter().find_map(failure)
     }
 
     /// Posts that this rank will send no more.

@@ -3,8 +3,10 @@
 //! Writing a cache line is cheapest for the core that read it last. So a slot sent to one peer is *given*: the
 //! peer uses it for its next message back, which brings it home. In an exchange each rank thus always writes
 //! what it has just read. A rank gives each peer only a few slots. Beyond that, and when several peers read
-//! one slot, it is *shown*, and is free again once all have released the message.
+//! one slot, it is *shown*, and is free again once all have released the message. Those are
+//! limited too, for each peer, so that one that is late can't take the slots that others need.
 
+use ccl_core::plan::Port;
 use ccl_core::{Caches, Rank};
 
 /// How many fragments a transfer may have on their way.
@@ -35,7 +37,7 @@ fn gift_limit(ranks: usize) -> usize {
     (16 / ranks).clamp(1, WINDOW_FRAGMENTS)
 }
 
-/// The slots of one rank: a window for each peer and for two more transfers, and the gifts.
+/// The slots of one rank: a window to show to each peer and two to show to several, and the gifts.
 pub fn slot_count(ranks: usize) -> usize {
     (ranks + 1) * WINDOW_FRAGMENTS + (ranks - 1) * gift_limit(ranks)
 }
@@ -55,9 +57,10 @@ pub struct Pool {
     gift_limit: usize,
     /// Its own slots that are unused, the latest used on top.
     free: Vec<u32>,
-    /// For each of its own slots, how many peers have yet to release it.
-    readers: Vec<u32>,
-    shown: usize,
+    /// For each of its own slots that is shown: how many peers have yet to release it, and its audience.
+    readers: Vec<(u32, u32)>,
+    /// How many slots are shown to each audience: to each peer alone, and last to several at once.
+    shown: Vec<usize>,
     peers: Vec<Gifts>,
 }
 
@@ -73,14 +76,25 @@ impl Pool {
         let (count, gift_limit) = (slot_count(ranks), gift_limit(ranks));
         let peers = (0..ranks).map(|_| Gifts { given: 0, held: Vec::with_capacity(gift_limit) }).collect();
         let free = (0..count as u32).rev().collect();
-        Self { rank, gift_limit, free, readers: vec![0; count], shown: 0, peers }
+        Self { rank, gift_limit, free, readers: vec![(0, 0); count], shown: vec![0; ranks + 1], peers }
     }
 
-    /// Whether to look for released slots before taking one. Doing so early keeps few slots, and so the
-    /// cache, in use; doing so every time would cost a cache miss a message.
+    /// The audience of a slot that goes to `ports`, and how many slots it may be shown.
     #[inline]
-    pub fn wants_reclaiming(&self) -> bool {
-        self.shown >= WINDOW_FRAGMENTS || self.free.is_empty()
+    fn audience(&self, ports: &[Port]) -> (usize, usize) {
+        if let [only] = ports {
+            (only.peer, WINDOW_FRAGMENTS)
+        } else {
+            (self.peers.len(), 2 * WINDOW_FRAGMENTS)
+        }
+    }
+
+    /// Whether one more of its own slots may go to `ports`.
+    #[inline]
+    pub fn allows(&self, ports: &[Port]) -> bool {
+        let (audience, most) = self.audience(ports);
+        let is_gift = self.peers.get(audience).is_some_and(|gifts| gifts.given < self.gift_limit);
+        !self.free.is_empty() && (is_gift || self.shown[audience] < most)
     }
 
     /// One of `peer`'s slots, which may go only to that peer.
@@ -105,18 +119,20 @@ impl Pool {
     }
 
     #[inline]
-    pub fn show(&mut self, slot: Slot, readers: usize) {
-        self.readers[slot.index as usize] = readers as u32;
-        self.shown += 1;
+    pub fn show(&mut self, slot: Slot, ports: &[Port]) {
+        let audience = self.audience(ports).0;
+        self.readers[slot.index as usize] = (ports.len() as u32, audience as u32);
+        self.shown[audience] += 1;
     }
 
     /// One reader has released a shown slot.
     #[inline]
     pub fn release(&mut self, index: u32) {
-        self.readers[index as usize] -= 1;
-        if self.readers[index as usize] == 0 {
+        let (readers, audience) = &mut self.readers[index as usize];
+        *readers -= 1;
+        if *readers == 0 {
             self.free.push(index);
-            self.shown -= 1;
+            self.shown[*audience as usize] -= 1;
         }
     }
 

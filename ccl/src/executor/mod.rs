@@ -25,7 +25,7 @@ use ccl_algo::Selection;
 use ccl_core::plan::Plan;
 use ccl_core::{Algorithm, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
 use ccl_device::cpu::Kernels;
-use ccl_transport::{Channel, Links, Membership, PeerState, Roster};
+use ccl_transport::{Channel, Links, Membership, Roster};
 use counters::Counters;
 use operation::{Operation, Terms};
 use pipeline::{Pipeline, Progress};
@@ -101,12 +101,12 @@ impl Executor {
     }
 
     pub fn status(&self) -> Result<()> {
-        drop(self.lock()?);
-        let failure = |peer| match self.roster.state(peer, false) {
-            PeerState::Failed(error) => Some(error),
-            _ => None,
-        };
-        (0..self.topology.size()).find_map(failure).map_or(Ok(()), Err)
+        let state = self.lock()?;
+        self.roster.failure_within(u64::MAX).map_or(Ok(()), Err)?;
+        let strays =
+            (0..self.topology.size()).try_for_each(|peer| watch::check_strays(self, &state.links, peer));
+        drop(state);
+        strays.map_err(|error| self.fail(error))
     }
 
     pub fn has_failed(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use ccl_core::plan::Port;
 use ccl_device::cpu::{Fold, Kernels, Targets};
-use ccl_transport::{Arrival, Label, Links, Space};
+use ccl_transport::{Arrival, Channel, Label, Links, Space};
 use std::ptr::null_mut;
 
 /// A run of elements that one task can move now.
@@ -29,6 +29,7 @@ pub struct Piece<'a> {
 pub fn reserve(
     links: &mut Links,
     ports: &[Port],
+    channel: Channel,
     reusable: Option<&mut Arrival>,
     bytes: usize,
 ) -> Option<Space> {
@@ -37,7 +38,7 @@ pub fn reserve(
     {
         return Some(space);
     }
-    links.reserve(ports, bytes)
+    links.reserve(ports, channel, bytes)
 }
 
 impl Piece<'_> {

@@ -178,7 +178,7 @@ impl Run<'_> {
             [] => None,
             _ => {
                 let reusable = arrivals.iter_mut().flatten().next().filter(|_| step.folds);
-                Some((ports, piece::reserve(self.links, ports, reusable, step.bytes)?))
+                Some((ports, piece::reserve(self.links, ports, self.channel, reusable, step.bytes)?))
             }
         };
         let (count, bytes, sources) = (step.count, step.bytes, &addresses[..sources.len()]);
@@ -193,7 +193,7 @@ impl Run<'_> {
         Some(())
     }
 
-    /// The message for a step, if it comes soon and holds exactly what the step needs.
+    /// The message for a step, if it comes soon, is next in line, and holds exactly what the step needs.
     #[inline(always)]
     fn receive(&mut self, step: &Step, port: Port) -> Option<Arrival> {
         let channel = self.channel.lane(port.lane);
@@ -201,8 +201,8 @@ impl Run<'_> {
         loop {
             self.links.prefetch(port.peer, step.bytes);
             if let Some(arrival) = self.links.peek(port.peer, channel) {
-                return (arrival.signature() == step.signature && arrival.bytes() == step.bytes)
-                    .then_some(arrival);
+                let fits = arrival.signature() == step.signature && arrival.bytes() == step.bytes;
+                return (fits && self.links.is_first(&arrival)).then_some(arrival);
             }
             polls += 1;
             if !self.may_spin || polls == EAGER_POLLS + PATIENT_POLLS {

@@ -4,7 +4,7 @@ use super::Executor;
 use super::operation::{Operation, Terms};
 use super::pipeline::Pipeline;
 use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, RankList, Result, Signature};
-use ccl_transport::{PeerState, TICK};
+use ccl_transport::{Links, PeerState, TICK};
 use std::time::Duration;
 
 /// A live rank may be saving a checkpoint, so a wait this long is worth a warning and no more.
@@ -42,8 +42,10 @@ impl Round {
         let is_collective = !operation.job.collective.is_point_to_point();
         let (mut is_awaited, mut is_in_call) = ([false; MAX_RANKS], [false; MAX_RANKS]);
         {
-            let state = executor.lock()?;
+            let mut state = executor.lock()?;
+            state.links.wake_all_senders();
             if is_collective {
+                executor.roster.failure_within(operation.terms.number).map_or(Ok(()), Err)?;
                 executor.roster.post_waiting(operation.terms.number, operation.terms.signature);
             }
             pipeline.awaited(&state.links).for_each(|peer| is_awaited[peer] = true);
@@ -53,7 +55,16 @@ impl Round {
         let call = Name(operation);
         let lost = |message: String| Err(Error::new(ErrorKind::PeerLost, message));
         for peer in awaited.clone() {
-            match executor.roster.state(peer, self.is_thorough) {
+            let state = executor.roster.state(peer, self.is_thorough);
+            let is_done = match state {
+                PeerState::Present { finished, .. } => is_collective && finished > operation.terms.number,
+                _ => true,
+            };
+            // It may have sent its last message since the look above, to a fold that still waits for another.
+            if is_done && !pipeline.awaited(&executor.lock()?.links).any(|other| other == peer) {
+                continue;
+            }
+            match state {
                 // Its error names the rank at fault, which the peer itself may not be.
                 PeerState::Failed(error) => return Err(error),
                 PeerState::Left => {
@@ -96,6 +107,15 @@ impl Round {
         }
         Ok(())
     }
+}
+
+/// Fails if `peer` sent data for a call that this rank finished without wanting any.
+pub fn check_strays(executor: &Executor, links: &Links, peer: Rank) -> Result<()> {
+    let Some((number, theirs)) = links.stray(peer, executor.roster.finished()) else { return Ok(()) };
+    let (number, rank) = (number + 1, executor.rank);
+    let message =
+        format_args!("call {number} differs: rank {peer} called {theirs}, but rank {rank} made another call");
+    Err(Error::new(ErrorKind::Mismatch, message))
 }
 
 /// The error for two ranks that made different calls. It reads the same on both.

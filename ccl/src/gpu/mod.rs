@@ -38,6 +38,8 @@ use watch::Watchdog;
 /// The most ranks that a communicator on GPUs can have.
 pub const MAX_RANKS: usize = gpu::MAX_PEERS;
 
+const _: () = assert!(MAX_RANKS <= ccl_core::Topology::MAX_GROUP, "the kernel folds only one group");
+
 /// A communicator's part on its GPU.
 pub(crate) struct Attachment {
     pub device: Device,

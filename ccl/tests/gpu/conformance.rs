@@ -31,6 +31,14 @@ fn random_calls_between_processes() {
     }
 }
 
+/// Short enough for a sanitizer, which also runs one kernel of a process at a time.
+#[test]
+fn a_few_calls() {
+    for size in [1, 2] {
+        Processes(size).run(|gpu| gpu.run(&random_cases(&mut Rng::with_seed(6), gpu, 40, 2 << 20)));
+    }
+}
+
 #[test]
 fn eight_ranks() {
     Processes(8).run(|gpu| run_random(gpu, 1));

@@ -129,6 +129,15 @@ fn reading_other_processes_is_denied_after_joining() {
                 deny_reading_other_processes();
             }
             run_lending_calls(world);
+            // A loan would wait for its receiver, so this shows that rank 0 no longer offers any.
+            let mut data = [0u8; 2000];
+            if world.rank() == 0 {
+                world.send(&data, 1).unwrap();
+            }
+            world.barrier().unwrap();
+            if world.rank() == 1 {
+                world.recv(&mut data, 0).unwrap();
+            }
         });
     }
 }

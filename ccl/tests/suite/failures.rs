@@ -55,6 +55,31 @@ fn a_rank_that_only_sent_has_gone_on() {
 }
 
 #[test]
+fn each_rank_takes_itself_for_the_root() {
+    let both_sent = std::sync::Barrier::new(2);
+    for next in [Communicator::barrier, Communicator::status] {
+        threads(2, |world| {
+            world.broadcast(&mut [0u8; 8], world.rank()).unwrap();
+            both_sent.wait();
+            assert_fails(next(world), ErrorKind::Mismatch, &["call 1 differs", "broadcast"]);
+        });
+    }
+}
+
+/// They come just as the root falls asleep, and some have gone on before the others have sent.
+#[test]
+fn ranks_that_finish_early_are_no_failure() {
+    threads(8, |world| {
+        let mut random = fastrand::Rng::with_seed(world.rank() as u64);
+        for _ in 0..3000 {
+            sleep(Duration::from_micros(if world.rank() == 0 { 0 } else { random.u64(1000..1800) }));
+            world.reduce(&mut [1f32], Op::Sum, 0).unwrap();
+            world.broadcast(&mut [0u8], 0).unwrap();
+        }
+    });
+}
+
+#[test]
 fn a_pair_disagrees_on_a_count() {
     threads(2, |world| match world.rank() {
         0 => world.send(&[0u8; 3], 1).unwrap(),

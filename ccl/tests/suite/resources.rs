@@ -5,6 +5,7 @@ use crate::support::{Child, processes, threads};
 use ccl::{Collective, DataType, Op};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 struct Counting;
@@ -106,6 +107,30 @@ fn memory_is_bounded_whatever_the_message() {
             resident > 0 && mapped / 8 + heap < 4 << 20 && resident + heap < 16 << 20,
             "{mapped} {resident} {heap}"
         );
+    });
+}
+
+/// A waiting collective must set messages aside to see its own, which must not let their sender run away.
+#[test]
+fn unreceived_messages_take_bounded_memory() {
+    const MESSAGES: usize = 2000;
+    let sent = AtomicUsize::new(0);
+    threads(2, |world| {
+        let mut data = vec![1u8; 32 << 10];
+        if world.rank() == 0 {
+            for _ in 0..MESSAGES {
+                world.send(&data, 1).unwrap();
+                sent.fetch_add(data.len(), Relaxed);
+            }
+            return world.barrier().unwrap();
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| world.barrier().unwrap());
+            std::thread::sleep(Duration::from_secs(2));
+            let buffered = sent.load(Relaxed);
+            (0..MESSAGES).for_each(|_| world.recv(&mut data, 0).unwrap());
+            assert!(buffered < 8 << 20, "{buffered}");
+        });
     });
 }
 

@@ -87,6 +87,9 @@ impl Turn<'_> {
                 let theirs = (self.plan.receives[port].peer, arrival.signature());
                 return Err(watch::mismatch(operation, (self.executor.rank, label.signature), theirs));
             }
+            if at == 0 && !self.links.is_first(&arrival) {
+                watch::check_strays(self.executor, self.links, self.plan.receives[port].peer)?;
+            }
             arrivals.push(arrival);
         }
         let mut ports = &self.plan.sends[task.sends.clone()];
@@ -111,11 +114,11 @@ impl Turn<'_> {
                 return Ok(false);
             }
             let reusable = arrivals.first_mut().filter(|_| task.fold == Some(Stage::Whole));
-            let mut space = piece::reserve(self.links, ports, reusable, (end - at) * written);
+            let mut space = piece::reserve(self.links, ports, label.channel, reusable, (end - at) * written);
             *self.is_starved &= space.is_none();
             if *self.is_starved {
                 end = end.min(at + INLINE_BYTES / written);
-                space = self.links.reserve(ports, (end - at) * written);
+                space = self.links.reserve(ports, label.channel, (end - at) * written);
             }
             let Some(space) = space else { return Ok(false) };
             outgoing = Some((ports, space));
