@@ -30,11 +30,12 @@ impl Geometry {
         const ALONE: usize = 32;
         let peers = gpus.len();
         assert!((1..=MAX_PEERS).contains(&peers));
-        // A launch has up to twice this many blocks and a multiprocessor holds two, so all of them run at once.
+        // All blocks of all launches must run at once, and a multiprocessor holds two. Beside these, a launch
+        // has as many again for messages, and at least two for each peer.
         let blocks =
             |&(uuid, processors): &([u8; 16], usize)| match gpus.iter().filter(|gpu| gpu.0 == uuid).count() {
                 1 if peers > 1 => processors.min(ALONE),
-                sharers => processors / sharers,
+                sharers => (processors / sharers).min((2 * processors / sharers).saturating_sub(2 * peers)),
             };
         let collective_blocks = gpus.iter().map(blocks).min().unwrap_or(1).clamp(1, 128);
         let knob = |name, default| std::env::var(name).map_or(default, |v| v.parse().unwrap());
@@ -130,7 +131,7 @@ impl Mesh {
             let capture = driver.capture_of(stream.0)?;
             let Latest { event: Event(event), place } = &mut self.latest[usize::from(capture.is_some())];
             // Launches share the counters, so one on another stream must wait for the last.
-            if place.is_some_and(|(last, last_capture)| last != stream && last_capture == capture) {
+            if place.is_some_and(|(last, last_capture)| !last.is_surely(stream) && last_capture == capture) {
                 driver.follow(stream.0, event.handle)?;
             }
             for other in others {

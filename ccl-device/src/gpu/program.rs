@@ -6,6 +6,7 @@ use arrayvec::ArrayVec;
 use bytemuck::{Pod, Zeroable};
 use ccl_core::{DataType, Op, Signature};
 use std::collections::VecDeque;
+use std::ops::Range;
 
 /// Calls that run in order. Different queues run side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +68,25 @@ impl Call {
             + self.steps.iter().map(|step| words::<layout::Step>() + step.sources.len()).sum::<usize>()
     }
 
+    /// The local memory that it uses, and whether it writes there.
+    fn accesses(&self) -> impl Iterator<Item = (Range<usize>, bool)> {
+        self.steps.iter().filter(|step| step.bytes > 0).flat_map(|step| {
+            let reads = step.sources.iter().filter_map(|source| match source {
+                Source::Local(start) => Some((start.addr(), false)),
+                Source::Peer(_) => None,
+            });
+            let write = step.target.map(|start| (start.addr(), true));
+            reads.chain(write).map(|(start, writes)| (start..start + step.bytes, writes))
+        })
+    }
+
+    fn depends_on(&self, earlier: &Self) -> bool {
+        self.accesses().any(|(own, writes)| {
+            let mut theirs = earlier.accesses();
+            theirs.any(|(other, wrote)| (writes || wrote) && own.start < other.end && other.start < own.end)
+        })
+    }
+
     /// Cuts the call into slices for at most `blocks` blocks.
     fn cut(&self, blocks: usize, slot_bytes: usize) -> layout::Call {
         let longest = self.steps.iter().map(|step| step.bytes).max().unwrap_or(0);
@@ -111,6 +131,11 @@ impl Packer {
             let level = || {
                 queues.iter().enumerate().filter_map(|(queue, (_, calls))| Some((queue, calls.get(depth)?)))
             };
+            // Blocks don't wait for each other, so only the end of a launch orders calls on the same memory.
+            if level().any(|(queue, call)| queues[queue].1.range(..depth).any(|other| call.depends_on(other)))
+            {
+                break 'filling;
+            }
             let Some(left) = room.checked_sub(level().map(|(_, call)| call.words()).sum()) else {
                 break 'filling;
             };

@@ -15,6 +15,11 @@ impl StreamHandle {
     pub fn from_raw(stream: *mut c_void) -> Self {
         Self(stream as usize)
     }
+
+    /// Whether both name one stream. `cudaStreamPerThread` names another on each thread.
+    pub(super) fn is_surely(self, other: Self) -> bool {
+        self == other && self.0 != 2
+    }
 }
 
 /// A queue of work that a GPU does in order.

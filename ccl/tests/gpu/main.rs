@@ -3,6 +3,7 @@
 mod conformance;
 mod failures;
 mod rank;
+mod sequences;
 #[path = "../support/mod.rs"]
 #[expect(dead_code, reason = "the rest serves the tests on host memory")]
 mod support;

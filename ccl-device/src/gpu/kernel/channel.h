@@ -15,14 +15,15 @@ typedef struct {
   volatile u32 failure;
   // How often the current wait has asked the host.
   volatile u32 checks;
-  // The lines of the signature that differs.
-  const u64* volatile other_signature;
 } Channel;
 
 SHARED Channel channel;
 
 // A poll takes a fraction of a microsecond, and asking the host several whole ones.
 enum { POLLS_BETWEEN_CHECKS = 1024 };
+
+// Added to a mismatch that was found in a notice, and not in a message.
+enum { IN_NOTICE = 0x100 };
 
 INLINE Mailbox* mailbox_of(u32 peer) { return (Mailbox*)HEADER->mailboxes[peer]; }
 
@@ -39,11 +40,6 @@ INLINE u64 line(u32 flag, u32 data) { return (u64)flag << 32 | data; }
 
 INLINE void give_up(u32 cause, u32 peer) {
   if (!channel.failure) channel.failure = cause << 8 | peer;
-}
-
-INLINE void give_up_on_mismatch(u32 peer, const u64* signature) {
-  if (!channel.failure) channel.other_signature = signature;
-  give_up(MISMATCH, peer);
 }
 
 INLINE void notice_failed_peer(void) {
@@ -65,7 +61,7 @@ INLINE void compare_notices(void) {
       current += seen >> 32 == call;
       differs |= i >= 2 && (u32)seen != channel.head[i];
     }
-    if (current == SIGNATURE_LINES && differs) give_up_on_mismatch(peer, theirs);
+    if (current == SIGNATURE_LINES && differs) give_up(MISMATCH | IN_NOTICE, peer);
   }
 }
 
@@ -116,13 +112,16 @@ INLINE int end_wait(void) {
 
 // Tells the host why, and stops all blocks of all peers. One thread calls it.
 OUTLINE void report_failure(void) {
-  const u32 cause = channel.failure >> 8;
+  const u32 cause = channel.failure >> 8 & ~IN_NOTICE, culprit = channel.failure & 0xff;
+  const Port* const port = port_of(culprit, HEADER->own);
+  const u64* const signature =
+      channel.failure >> 8 & IN_NOTICE ? port->notice : port->cells[channel.counters[RECEIVED + culprit] % DEPTH].head;
   if (swap_word(&mailbox_of(HEADER->own)->has_reported, 1)) return;
-  store_word(&STATUS->peer, channel.failure & 0xff);
+  store_word(&STATUS->peer, culprit);
   // Only the first channel takes part in every collective call.
   store_word(&STATUS->call, channel.index == 0 ? channel.counters[CALLS] : 0);
   ROLLED for (u32 i = 0; i < 2; i++) {
-    const u64* const theirs = channel.other_signature + 2 * i;
+    const u64* const theirs = signature + 2 * i;
     store_word(&STATUS->own[i], line(channel.head[2 * i + 1], channel.head[2 * i]));
     if (cause == MISMATCH) store_word(&STATUS->theirs[i], line((u32)load_word(theirs + 1), (u32)load_word(theirs)));
   }

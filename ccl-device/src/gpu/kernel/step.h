@@ -45,7 +45,7 @@ INLINE void receive(u32 source, u32 peer, u32 bytes) {
     if (item > CHECKED_LINES) {
       ((Word*)unpacked[peer])[word] = data;
     } else if (item < CHECKED_LINES) {
-      if (data != channel.head[item]) give_up_on_mismatch(peer, cell->head);
+      if (data != channel.head[item]) give_up(MISMATCH, peer);
     } else if (is_inline) {
       move.sources[source] = (const u8*)unpacked[peer];
     } else {
