@@ -2,6 +2,7 @@
 
 use crate::output;
 use anyhow::Result;
+use ccl::gpu::{Description, Device};
 use ccl::{Host, Override, Settings};
 use serde_json::{Map, Value, json};
 use std::process::ExitCode;
@@ -26,7 +27,23 @@ pub fn cpu_model() -> String {
     model.unwrap_or(std::env::consts::ARCH).into()
 }
 
+fn gpus() -> ccl::Result<Vec<Description>> {
+    (0..Device::count()?).map(|ordinal| Ok(Device::open(ordinal)?.description().clone())).collect()
+}
+
+fn gpus_as_text() -> String {
+    let describe =
+        |gpu: &Description| format!("{}: {} ({} multiprocessors)", gpu.ordinal, gpu.name, gpu.processors);
+    match gpus() {
+        Ok(gpus) if gpus.is_empty() => "none".into(),
+        Ok(gpus) => Vec::from_iter(gpus.iter().map(describe)).join(", "),
+        Err(error) => format!("none ({error})"),
+    }
+}
+
 fn as_json(host: &Host, settings: &Settings) -> String {
+    let gpus = gpus();
+    let describe = |gpu: &Description| json!({ "name": gpu.name, "multiprocessors": gpu.processors });
     let report = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cpu": cpu_model(),
@@ -34,6 +51,8 @@ fn as_json(host: &Host, settings: &Settings) -> String {
         "cores": host.cores,
         "cache_bytes": { "l1": host.caches.l1, "l2": host.caches.l2, "last": host.caches.last },
         "kernels": host.kernels,
+        "gpus": Vec::from_iter(gpus.iter().flatten().map(describe)),
+        "gpu_error": gpus.as_ref().err().map(ToString::to_string),
         "transports": host.transports,
         "settings": effective(settings),
         "ignored": settings.ignored,
@@ -51,6 +70,7 @@ fn as_text(host: &Host, settings: &Settings) -> String {
         ("Cores", format!("{} usable, on CPUs {}", host.cores, cpu_list(&host.cpus))),
         ("Caches", format!("L1 {l1} KiB, L2 {l2} KiB, last level {last} KiB")),
         ("Kernels", kernels.join(", ")),
+        ("GPUs", gpus_as_text()),
         ("Transports", host.transports.join(", ")),
     ];
     let effective = effective(settings);

@@ -40,6 +40,9 @@ pub struct Arguments {
     /// Let the processes run on any CPU
     #[arg(long)]
     pub no_bind: bool,
+    /// Whose memory the buffers are in
+    #[arg(long, default_value = "cpu")]
+    pub device: DeviceKind,
     /// Threads in each process, each of them a rank
     #[arg(short = 't', long, value_name = "N", default_value_t = 1, value_parser = rank_count())]
     pub nthreads: usize,
@@ -91,6 +94,14 @@ pub struct Arguments {
     pub json: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum DeviceKind {
+    /// The host's
+    Cpu,
+    /// That of NVIDIA GPUs, which the ranks take in turn
+    Cuda,
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Average {
     /// Rank 0's
@@ -139,6 +150,11 @@ impl Arguments {
             ranks <= ccl::MAX_RANKS,
             "--nthreads makes {ranks} ranks, but the most is {}",
             ccl::MAX_RANKS
+        );
+        ensure!(
+            self.device == DeviceKind::Cpu || ranks <= ccl::gpu::MAX_RANKS,
+            "there are {ranks} ranks, but the most with --device cuda is {}",
+            ccl::gpu::MAX_RANKS
         );
         if let Choice::One(root) = self.root {
             ensure!(root < ranks, "--root is {root}, but the ranks are 0 to {}", ranks - 1);

@@ -1,6 +1,7 @@
 //! Timing and checking one case, on all ranks together.
 
 use super::arguments::{Arguments, Average, type_name};
+use super::memory::Gpu;
 use super::trial::Trial;
 use super::workload::Case;
 use anyhow::Result;
@@ -38,8 +39,21 @@ pub struct Measurement {
 }
 
 impl Row {
-    pub fn measure(world: &Communicator, case: Case, arguments: &Arguments) -> Result<Self> {
-        let measure = |in_place| Measurement::take(world, case, in_place, arguments);
+    pub fn measure(
+        world: &Communicator,
+        gpu: Option<&Gpu>,
+        case: Case,
+        arguments: &Arguments,
+    ) -> Result<Self> {
+        let measure = |in_place| {
+            let mut trial = Trial::new(world, gpu, case, in_place, arguments.agg_iters, arguments.seed)?;
+            // Freeing the trial's buffers would wait for the peers' kernels, which wait for this rank.
+            Measurement::take(world, &mut trial, case, arguments).inspect_err(|_| {
+                if gpu.is_some() {
+                    world.abort();
+                }
+            })
+        };
         let is_barrier = case.workload.is(Collective::Barrier);
         Ok(Self {
             size: case.bytes(),
@@ -54,10 +68,10 @@ impl Row {
 }
 
 impl Measurement {
-    fn take(world: &Communicator, case: Case, in_place: bool, arguments: &Arguments) -> Result<Self> {
-        let mut trial = Trial::new(world, case, in_place, arguments.agg_iters, arguments.seed)?;
-        run_rounds(world, &mut trial, Some(arguments.warmup_iters))?;
-        let (iters, time) = run_rounds(world, &mut trial, arguments.iters)?;
+    /// It ends with a collective on the host, after which no rank has a kernel running.
+    fn take(world: &Communicator, trial: &mut Trial, case: Case, arguments: &Arguments) -> Result<Self> {
+        run_rounds(world, trial, Some(arguments.warmup_iters))?;
+        let (iters, time) = run_rounds(world, trial, arguments.iters)?;
         let mut seconds = [time.as_secs_f64() / iters as f64 / arguments.agg_iters as f64];
         match arguments.average {
             Average::RankZero => world.broadcast(&mut seconds, 0),

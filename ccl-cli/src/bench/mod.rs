@@ -14,8 +14,10 @@ pub use arguments::Arguments;
 
 use crate::{launch, output};
 use anyhow::{Context, Result, ensure};
+use arguments::DeviceKind;
 use ccl::Communicator;
 use measure::Row;
+use memory::Gpu;
 use report::Totals;
 use std::env;
 use std::process::ExitCode;
@@ -31,7 +33,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let wanted = arguments.ranks.unwrap_or(started);
     ensure!(wanted == started, "--ranks is {wanted}, but the launcher started {started}");
     validate(arguments, started)?;
-    ranks::on_each_thread(processes, arguments.nthreads, |world| benchmark(world, arguments))?;
+    ranks::on_each_thread(processes, arguments.nthreads, arguments.device, |world| {
+        benchmark(world, arguments)
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -48,7 +52,10 @@ fn launch_self(arguments: &Arguments) -> Result<ExitCode> {
 fn validate(arguments: &Arguments, processes: usize) -> Result<()> {
     let ranks = processes * arguments.nthreads;
     arguments.validate(ranks)?;
-    memory::check_fits(arguments.size_range().1, 2 * ranks)
+    match arguments.device {
+        DeviceKind::Cpu => memory::check_fits(arguments.size_range().1, 2 * ranks),
+        DeviceKind::Cuda => ranks::gpu_count().map(drop),
+    }
 }
 
 fn benchmark(world: &Communicator, arguments: &Arguments) -> Result<()> {
@@ -65,11 +72,12 @@ fn run_cycles(world: &Communicator, arguments: &Arguments, totals: &mut Totals) 
     if !arguments.json && !print(world, || report::table_head(world, arguments))? {
         return Ok(());
     }
+    let gpu = world.device().map(Gpu::new).transpose()?;
     let cycles = if arguments.run_cycles == 0 { usize::MAX } else { arguments.run_cycles };
     for _ in 0..cycles {
         let mut rows = Vec::new();
         for case in arguments.cases(world.size()) {
-            let row = Row::measure(world, case, arguments)?;
+            let row = Row::measure(world, gpu.as_ref(), case, arguments)?;
             totals.add(&row);
             if arguments.json {
                 rows.push(row);

@@ -1,6 +1,8 @@
-//! Several ranks in each process.
+//! Several ranks in each process, and their GPUs.
 
-use anyhow::{Context, Result};
+use super::arguments::DeviceKind;
+use anyhow::{Context, Result, ensure};
+use ccl::gpu::Device;
 use ccl::{Communicator, UniqueId};
 use std::{panic, thread};
 
@@ -8,19 +10,36 @@ use std::{panic, thread};
 pub fn on_each_thread(
     processes: Communicator,
     threads: usize,
+    device: DeviceKind,
     work: impl Fn(&Communicator) -> Result<()> + Sync,
 ) -> Result<()> {
     let work = |world: Communicator| work(&world).with_context(|| format!("rank {}", world.rank()));
-    if threads == 1 {
+    if threads == 1 && device == DeviceKind::Cpu {
         return work(processes);
     }
     let mut id = UniqueId::new()?.to_bytes();
     processes.broadcast(&mut id, 0)?;
     let id = UniqueId::from_bytes(&id)?;
     let (first, size) = (processes.rank() * threads, processes.size() * threads);
-    let as_rank = &|rank| work(Communicator::join(&id, rank, size)?);
+    let as_rank = &|rank| work(join(device, &id, rank, size)?);
     thread::scope(|scope| {
         let ranks = Vec::from_iter((first..first + threads).map(|rank| scope.spawn(move || as_rank(rank))));
         ranks.into_iter().try_for_each(|rank| rank.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    })
+}
+
+pub fn gpu_count() -> Result<usize> {
+    let count = Device::count().context("--device cuda")?;
+    ensure!(count > 0, "--device cuda: there is no GPU");
+    Ok(count)
+}
+
+fn join(device: DeviceKind, id: &UniqueId, rank: usize, size: usize) -> Result<Communicator> {
+    Ok(match device {
+        DeviceKind::Cpu => Communicator::join(id, rank, size)?,
+        DeviceKind::Cuda => {
+            let gpu = Device::open(rank % gpu_count()?)?;
+            Communicator::join_on(&gpu, id, rank, size, &ccl::settings_from_env()?)?
+        }
     })
 }

@@ -38,6 +38,7 @@ pub fn json(world: &Communicator, arguments: &Arguments, rows: &[Row]) -> String
         "ranks": world.size(),
         "cores": world.topology().cores(),
         "cpu": info::cpu_model(),
+        "gpu": world.device().map(|gpu| &gpu.description().name),
         "kernels": Host::detect().kernels[0],
         "results": rows,
         "wrong": totals.wrong,
@@ -50,13 +51,14 @@ pub fn table_head(world: &Communicator, arguments: &Arguments) -> String {
     let Arguments { workload, nthreads, warmup_iters, agg_iters, check, .. } = arguments;
     let (ranks, cores) = (world.size(), world.topology().cores());
     let (cpu, kernels) = (info::cpu_model(), &Host::detect().kernels[0]);
+    let gpu = world.device().map_or(String::new(), |gpu| format!(", GPU: {}", gpu.description().name));
     let (min, max) = arguments.size_range();
     let iters = arguments.iters.map_or("auto".into(), |iters| iters.to_string());
     let build = if cfg!(debug_assertions) { " (a debug build, which is slow)" } else { "" };
     let titles = |case, results| format!("#{}{1}{1}", &case_columns(case)[1..], result_columns(results));
     [
         format!("# ccl-rs {}{build}: {workload}", env!("CARGO_PKG_VERSION")),
-        format!("# ranks: {ranks}, cores: {cores}, CPU: {cpu}, kernels: {kernels}"),
+        format!("# ranks: {ranks}, cores: {cores}, CPU: {cpu}, kernels: {kernels}{gpu}"),
         format!(
             "# nThread {nthreads} minBytes {min} maxBytes {max} warmup iters: {warmup_iters} iters: {iters} \
              agg iters: {agg_iters} validation: {check}"

@@ -5,7 +5,7 @@
 //! cached, and never reduces its own last result.
 
 use super::layout::Layout;
-use super::memory::{ALIGNMENT, Buffer};
+use super::memory::{ALIGNMENT, Buffer, Gpu};
 use super::pattern::Pattern;
 use super::workload::{Case, Workload};
 use anyhow::Result;
@@ -15,19 +15,22 @@ use std::time::{Duration, Instant};
 
 /// Rounds of small calls are long enough to hide the clock's cost, and short enough to stay in cache.
 const ROUND_BYTES: usize = 128 << 10;
+/// On a GPU they must also hide the wait for the stream.
+const GPU_ROUND_BYTES: usize = 128 << 20;
 const MOST_ROUND_CALLS: usize = 256;
 /// Calls share slots only where a large group would need more than this.
 const MOST_SLOT_BYTES: usize = 256 << 20;
 
 pub struct Trial<'a> {
     world: &'a Communicator,
+    gpu: Option<&'a Gpu>,
     case: Case,
     layout: Layout,
     pattern: Pattern,
     input_tile: Vec<u8>,
     /// `None` in place, where the input lies in `output`.
-    input: Option<Buffer>,
-    output: Buffer,
+    input: Option<Buffer<'a>>,
+    output: Buffer<'a>,
     slot_bytes: usize,
     slots: usize,
     /// The calls in one iteration.
@@ -38,6 +41,7 @@ pub struct Trial<'a> {
 impl<'a> Trial<'a> {
     pub fn new(
         world: &'a Communicator,
+        gpu: Option<&'a Gpu>,
         case: Case,
         in_place: bool,
         group_size: usize,
@@ -50,13 +54,15 @@ impl<'a> Trial<'a> {
         let op = case.workload.reduces().then_some(case.op);
         let pattern = Pattern { data_type: case.data_type, op, ranks: case.ranks, seed };
         let slot_bytes = case.bytes().max(1).next_multiple_of(ALIGNMENT);
-        let round_iterations = ((ROUND_BYTES / slot_bytes).min(MOST_ROUND_CALLS) / group_size).max(1);
+        let round_bytes = if gpu.is_some() { GPU_ROUND_BYTES } else { ROUND_BYTES };
+        let round_iterations = ((round_bytes / slot_bytes).min(MOST_ROUND_CALLS) / group_size).max(1);
         let slots = (round_iterations * group_size).min(MOST_SLOT_BYTES.div_ceil(slot_bytes));
-        let buffer = || Buffer::new(slots * slot_bytes);
+        let buffer = || Buffer::new(gpu, slots * slot_bytes);
         let (input, output) = ((!in_place).then(buffer).transpose()?, buffer()?);
         let input_tile = pattern.tile(layout.input);
         Ok(Self {
             world,
+            gpu,
             case,
             layout,
             pattern,
@@ -77,7 +83,7 @@ impl<'a> Trial<'a> {
 
     /// Runs a round, and returns how long its calls took on this rank.
     pub fn time_round(&mut self, iterations: usize) -> Result<Duration> {
-        self.write_inputs(iterations);
+        self.write_inputs(iterations)?;
         self.world.barrier()?;
         self.call(iterations)
     }
@@ -89,11 +95,11 @@ impl<'a> Trial<'a> {
         let expected = self.expected();
         for (range, tile) in &expected {
             // An element that the call leaves unwritten must not be right by chance.
-            self.output.fill(range.clone(), &Vec::from_iter(tile.iter().map(|byte| !byte)));
+            self.output.fill(range.clone(), &Vec::from_iter(tile.iter().map(|byte| !byte)))?;
         }
-        self.write_inputs(1);
+        self.write_inputs(1)?;
         self.call(1)?;
-        Ok(self.count_wrong(&expected))
+        self.count_wrong(&expected)
     }
 
     /// Where each piece of the first slot's output lies, and the tile that it must repeat.
@@ -106,7 +112,7 @@ impl<'a> Trial<'a> {
         pieces.collect()
     }
 
-    fn count_wrong(&self, expected: &[(Range<usize>, Vec<u8>)]) -> usize {
+    fn count_wrong(&self, expected: &[(Range<usize>, Vec<u8>)]) -> Result<usize> {
         let width = self.case.data_type.size();
         expected.iter().map(|(range, tile)| self.output.count_wrong(range.clone(), tile, width)).sum()
     }
@@ -116,11 +122,12 @@ impl<'a> Trial<'a> {
         base + start * width..base + (start + count) * width
     }
 
-    fn write_inputs(&mut self, iterations: usize) {
+    fn write_inputs(&mut self, iterations: usize) -> Result<()> {
         for slot in 0..self.slots.min(iterations * self.group_size) {
             let range = self.bytes_of(slot, self.layout.input_start, self.layout.input.count);
-            self.input.as_mut().unwrap_or(&mut self.output).fill(range, &self.input_tile);
+            self.input.as_mut().unwrap_or(&mut self.output).fill(range, &self.input_tile)?;
         }
+        Ok(())
     }
 
     fn call(&mut self, iterations: usize) -> Result<Duration> {
@@ -150,18 +157,31 @@ impl<'a> Trial<'a> {
         // a group that write the same slot are of one kind, so they run one after another.
         let call = |shape, offset| unsafe { Call::from_raw(shape, input.add(offset), output.add(offset)) };
         let mut offsets = (0..self.slots).map(|slot| slot * self.slot_bytes).cycle();
+        let stream = self.gpu.map(|gpu| &gpu.stream);
 
         let start = Instant::now();
         if let ([shape], 1) = (shapes.as_slice(), self.group_size) {
-            offsets.take(iterations).try_for_each(|offset| world.run(call(*shape, offset)))?;
+            let mut calls = offsets.take(iterations).map(|offset| call(*shape, offset));
+            match stream {
+                None => calls.try_for_each(|call| world.run(call)),
+                // SAFETY: the stream and the buffers are on the communicator's GPU, and freeing waits for it.
+                Some(stream) => calls.try_for_each(|call| unsafe { world.enqueue(call, stream.handle()) }),
+            }?;
         } else {
             for _ in 0..iterations {
                 let mut group = Group::new();
                 for offset in offsets.by_ref().take(self.group_size) {
-                    shapes.iter().try_for_each(|&shape| group.add(world, call(shape, offset)))?;
+                    shapes.iter().try_for_each(|&shape| match stream {
+                        None => group.add(world, call(shape, offset)),
+                        // SAFETY: as above.
+                        Some(stream) => unsafe { group.enqueue(world, call(shape, offset), stream.handle()) },
+                    })?;
                 }
                 group.run()?;
             }
+        }
+        if let Some(stream) = stream {
+            stream.wait().and_then(|()| world.status())?;
         }
         Ok(start.elapsed())
     }
@@ -178,14 +198,14 @@ mod tests {
             let case =
                 Case { workload, data_type: DataType::F32, op: Op::Sum, root: 0, count: 40_000, ranks: 3 };
             let found = Communicator::run_threads(case.ranks, |world| {
-                let mut trial = Trial::new(world, case, false, 1, 0).unwrap();
+                let mut trial = Trial::new(world, None, case, false, 1, 0).unwrap();
                 let untouched = trial.check().unwrap();
                 let expected = trial.expected();
                 let Some((range, tile)) = expected.last() else { return Ok([untouched, 0]) };
                 let last_element = range.end - 4;
                 let flipped = tile[(last_element - range.start) % tile.len()] ^ 1;
-                trial.output.fill(last_element..last_element + 1, &[flipped]);
-                Ok([untouched, trial.count_wrong(&expected)])
+                trial.output.fill(last_element..last_element + 1, &[flipped]).unwrap();
+                Ok([untouched, trial.count_wrong(&expected).unwrap()])
             });
             assert_eq!(found.unwrap()[case.root], [0, 1], "{workload}");
         }

@@ -123,6 +123,12 @@ fn a_closed_pipe_ends_it_quietly_and_a_full_disk_does_not() {
 }
 
 #[test]
+fn cuda_with_no_gpu_fails_once_and_says_why() {
+    finish(ccl("bench --device cuda").env("CUDA_VISIBLE_DEVICES", ""))
+        .assert_failure(1, &["--device cuda", "CUDA"]);
+}
+
+#[test]
 fn bad_flags_are_named_once() {
     for (flags, code, name) in [
         ("allsort", 2, "allsort"),
@@ -135,6 +141,8 @@ fn bad_flags_are_named_once() {
         ("-b 2K -e 1K", 1, "--minbytes"),
         ("-e 9000000G", 1, "--maxbytes"),
         ("reduce -r 2", 1, "--root"),
+        ("--device tpu", 2, "--device"),
+        ("--device cuda --ranks 9", 1, "--device cuda is 8"),
         ("-t 1000", 1, "--nthreads"),
     ] {
         finish(&mut ccl(&format!("bench {flags}"))).assert_failure(code, &[name]);

@@ -21,6 +21,14 @@ fn shows_the_machine_and_the_settings_in_both_forms() {
 }
 
 #[test]
+fn says_why_there_is_no_gpu() {
+    let report = finish(ccl("info --json").env("CUDA_VISIBLE_DEVICES", "")).success().concat();
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert_eq!(report["gpus"], json!([]));
+    assert!(report["gpu_error"].as_str().unwrap().contains("CUDA"), "{report}");
+}
+
+#[test]
 fn never_shows_the_unique_id() {
     let lines =
         finish(script("-n 1", "echo $CCL_UNIQUE_ID; \"$0\" info; \"$0\" info --json").arg(CCL)).success();
