@@ -34,7 +34,7 @@ use recipes::{Key, Recipes};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::sync::Arc;
 use std::time::Duration;
-use straight::Recipe;
+use straight::{Patience, Recipe};
 
 /// What one rank of a communicator runs its calls with.
 pub struct Executor {
@@ -43,10 +43,11 @@ pub struct Executor {
     selection: Selection,
     tuning: Tuning,
     kernels: Kernels,
+    patience: Patience,
     pub timeout: Option<Duration>,
     pub log: Log,
     pub roster: Roster,
-    /// Held only while a call makes progress or spins briefly, never while it yields or sleeps.
+    /// Held only while a call makes progress or a recipe waits briefly, and never during a long wait.
     /// So a second thread yields for it, which spares every call the atomic exchange of a sleeping lock.
     state: SpinMutex<State, spin::relax::Yield>,
 }
@@ -96,8 +97,20 @@ impl Executor {
             spare_progress: vec![Progress::with_room(size)],
             spare_starts: Vec::new(),
         });
+        let patience = if topology.is_crowded() { Patience::Yield } else { Patience::Spin };
         let selection = Selection::new(&topology, &settings.overrides);
-        Self { rank, topology, selection, tuning, kernels, timeout: settings.timeout, log, roster, state }
+        Self {
+            rank,
+            topology,
+            selection,
+            tuning,
+            kernels,
+            patience,
+            timeout: settings.timeout,
+            log,
+            roster,
+            state,
+        }
     }
 
     pub fn status(&self) -> Result<()> {
@@ -141,7 +154,7 @@ impl Executor {
         };
         let (number, channel) = counters.start(call.shape.collective, call.shape.root);
         // SAFETY: `find` compared the buffers with those that the recipe was compiled for.
-        if let Some(finished) = unsafe { recipe.run(bases, channel, links, !self.topology.is_crowded()) } {
+        if let Some(finished) = unsafe { recipe.run(bases, channel, links, self.patience) } {
             return self.run_as_job(guard, call, Start::Stopped((number, channel), finished));
         }
         counters.finish(call.shape.collective, &self.roster);
@@ -166,17 +179,15 @@ impl Executor {
             _ => state.counters.start(job.collective, job.root),
         };
         let terms = Terms::new(self, &job, algorithm, number);
-        let mut run_straight = |recipe: &mut Recipe, may_spin| {
+        let mut run_straight = |recipe: &mut Recipe, patience| {
             recipe.compile(plan, Operation { job: &job, terms: &terms });
             // SAFETY: the recipe was compiled for these very buffers.
-            unsafe { recipe.run(job.bases(), terms.channel, &mut state.links, may_spin) }
+            unsafe { recipe.run(job.bases(), terms.channel, &mut state.links, patience) }
         };
         let stopped_at = match start {
-            Start::Called(call) => {
-                run_straight(state.recipes.remember(call, &job), !self.topology.is_crowded())
-            }
+            Start::Called(call) => run_straight(state.recipes.remember(call, &job), self.patience),
             Start::Stopped(_, finished) => Some(finished),
-            Start::Queued => run_straight(&mut state.recipes.spare, false),
+            Start::Queued => run_straight(&mut state.recipes.spare, Patience::None),
         };
         let Some(finished) = stopped_at else {
             state.retire(self, job);

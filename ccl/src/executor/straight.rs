@@ -27,6 +27,19 @@ const EAGER_POLLS: u32 = 512;
 /// Further polls, a few microseconds' worth.
 const PATIENT_POLLS: u32 = 256;
 
+/// Enough turns on a crowded core for peers that called at about the same time.
+const YIELDS: u32 = 8;
+
+/// How a recipe waits for a message before it stops.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// Not at all, because other calls wait for this thread.
+    None,
+    Spin,
+    /// Ranks outnumber cores, so the sender may need this one.
+    Yield,
+}
+
 /// The addresses of the input and the output.
 pub type Bases = [*mut u8; 2];
 
@@ -123,9 +136,9 @@ impl Recipe {
         bases: Bases,
         channel: Channel,
         links: &mut Links,
-        may_spin: bool,
+        patience: Patience,
     ) -> Option<usize> {
-        let mut run = Run { recipe: self, bases, channel, links, may_spin };
+        let mut run = Run { recipe: self, bases, channel, links, patience };
         let mut finished = 0;
         for step in &self.steps {
             // The same code each time, but the compiler drops the loops from the usual shapes.
@@ -151,7 +164,7 @@ struct Run<'a> {
     bases: Bases,
     channel: Channel,
     links: &'a mut Links,
-    may_spin: bool,
+    patience: Patience,
 }
 
 impl Run<'_> {
@@ -205,14 +218,15 @@ impl Run<'_> {
                 return (fits && self.links.is_first(&arrival)).then_some(arrival);
             }
             polls += 1;
-            if !self.may_spin || polls == EAGER_POLLS + PATIENT_POLLS {
-                return None;
-            }
-            if polls > QUIET_POLLS {
-                self.links.wake_peers();
-            }
-            if polls > EAGER_POLLS {
-                std::hint::spin_loop();
+            match self.patience {
+                Patience::Spin if polls <= QUIET_POLLS => {}
+                Patience::Spin if polls <= EAGER_POLLS => self.links.wake_peers(),
+                Patience::Spin if polls <= EAGER_POLLS + PATIENT_POLLS => std::hint::spin_loop(),
+                Patience::Yield if polls <= YIELDS => {
+                    self.links.wake_peers();
+                    std::thread::yield_now();
+                }
+                _ => return None,
             }
         }
     }
