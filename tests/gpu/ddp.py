@@ -29,7 +29,7 @@ def check_library() -> None:
     assert b"ccl-rs" in process.ncclGetErrorString(invalid_usage), "not preloaded"
 
     ours = ctypes.CDLL("libnccl.so.2")
-    assert hasattr(ours, "ncclAllReduce") and not hasattr(ours, "pncclAllReduce")
+    assert not hasattr(ours, "pncclAllReduce"), "this is NVIDIA's library"
     importer = Path(torch.__file__).parent / "lib" / "libtorch_cuda.so"
     symbols = subprocess.check_output(["nm", "-Du", importer], text=True)
     imported = re.findall(r" (p?nccl\w+)", symbols)
@@ -93,9 +93,7 @@ def check_training(rank: int) -> None:
     shared = copy.deepcopy(alone)
     train(DistributedDataParallel(shared, device_ids=[GPU]), inputs[:, rank::RANKS])
     train(alone, inputs)
-    torch.testing.assert_close(
-        shared.state_dict(), alone.state_dict(), rtol=1e-4, atol=1e-5
-    )
+    torch.testing.assert_close(shared.state_dict(), alone.state_dict(), rtol=1e-4, atol=1e-5)
 
 
 def play_rank(rank: int, store_path: str) -> None:

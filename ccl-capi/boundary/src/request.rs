@@ -63,12 +63,14 @@ impl Request {
         // SAFETY: The caller vouches for the handle, the counts and the buffers.
         unsafe {
             let communicator = self.comm.get()?;
-            let (shape, send, recv) = (self.shape(&communicator, data_type, op)?, self.send, self.recv);
+            let shape = self.shape(&communicator, data_type, op)?;
+            // Built on each path, so that the fast one keeps it in registers until it needs it.
+            let call = || Call::from_raw(shape, self.send.cast(), self.recv.cast());
             if group::is_open() {
-                let call = Call::from_raw(shape, send.cast(), recv.cast());
+                let call = call();
                 return group::add(&communicator, |group, communicator| group.add(communicator, call));
             }
-            Ok(communicator.run(Call::from_raw(shape, send.cast(), recv.cast()))?)
+            Ok(communicator.run(call())?)
         }
     }
 
