@@ -17,6 +17,4 @@ pub use channel::{Channel, Label};
 pub use flow::{Inflow, Outflow};
 pub use id::UniqueId;
 pub use rendezvous::TICK;
-pub use shm::{
-    Arrival, Doorbell, INLINE_BYTES, Links, Membership, PeerState, Roster, Space, WINDOW_FRAGMENTS, join,
-};
+pub use shm::{Arrival, Doorbell, INLINE_BYTES, Links, Membership, PeerState, Roster, Space, join};

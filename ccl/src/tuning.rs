@@ -3,10 +3,12 @@
 use crate::job::Job;
 use ccl_core::{Algorithm, Collective, Settings, Topology};
 use ccl_device::cpu::Kernels;
+use ccl_transport::Links;
 
 /// The thresholds of one communicator, from its machine.
 pub struct Tuning {
     slot_bytes: usize,
+    window_fragments: usize,
     short_fragment: usize,
     /// This rank's share of the last cache.
     cache_share: usize,
@@ -19,6 +21,8 @@ pub struct Tuning {
 pub struct Protocol {
     /// The most bytes in one message. All ranks agree on it.
     pub fragment: usize,
+    /// How many bytes a sender may be ahead. All ranks agree on it too.
+    pub window: usize,
     /// Whether the output is written past the cache, which it would only flush.
     pub streams: bool,
     /// The size from which a block is lent to its receiver, and not staged.
@@ -26,7 +30,7 @@ pub struct Protocol {
 }
 
 impl Tuning {
-    pub fn new(topology: &Topology, slot_bytes: usize, kernels: Kernels, settings: &Settings) -> Self {
+    pub fn new(topology: &Topology, links: &Links, kernels: Kernels, settings: &Settings) -> Self {
         let caches = topology.caches();
         let lend_from = |&collective: &Collective| match settings.single_copy_from {
             _ if collective.reduces() => usize::MAX,
@@ -37,7 +41,8 @@ impl Tuning {
         let last_caches = topology.cores().min(topology.size()).div_ceil(caches.sharers);
         let cache_share = caches.last * last_caches / topology.size();
         Self {
-            slot_bytes,
+            slot_bytes: links.fragment_bytes(),
+            window_fragments: links.window_fragments(),
             short_fragment: (caches.l2 / 32).next_multiple_of(4096),
             cache_share,
             lend_from: Collective::ALL.iter().map(lend_from).collect(),
@@ -53,8 +58,10 @@ impl Tuning {
             bytes if bytes <= 16 * self.short_fragment => self.short_fragment,
             _ => 2 * self.short_fragment,
         };
+        let fragment = fragment.min(self.slot_bytes);
         Protocol {
-            fragment: fragment.min(self.slot_bytes),
+            fragment,
+            window: fragment * self.window_fragments,
             streams: footprint >= self.cache_share,
             // In a tree the receiver passes the data on, and so needs it in a slot.
             lend_from: if algorithm == Algorithm::Flat {

@@ -8,7 +8,7 @@ use super::message::{Arrival, FIRST_LINE_BYTES, Form, Head, INLINE_BYTES, Messag
 use super::ring::{self, Consumer, Producer};
 use super::segment::Segment;
 use super::set_aside::SetAside;
-use super::slots::{Pool, Slot};
+use super::slots::{self, Pool, Slot};
 use crate::{Channel, Label};
 use branches::prefetch_read_data;
 use ccl_core::plan::Port;
@@ -87,6 +87,11 @@ impl Links {
     #[inline(always)]
     pub fn fragment_bytes(&self) -> usize {
         self.segment.slot_bytes()
+    }
+
+    /// How many fragments a transfer may have on their way. It is the same on every rank.
+    pub fn window_fragments(&self) -> usize {
+        slots::window(self.links.len())
     }
 
     /// Room for one payload of `bytes` that goes to all of `ports`, if there is any now. It must be published.

@@ -21,4 +21,3 @@ pub use links::{Links, Space};
 pub(crate) use message::Reply;
 pub use message::{Arrival, INLINE_BYTES};
 pub use roster::{PeerState, Roster};
-pub use slots::WINDOW_FRAGMENTS;

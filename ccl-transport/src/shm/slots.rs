@@ -2,15 +2,12 @@
 //!
 //! Writing a cache line is cheapest for the core that read it last. So a slot sent to one peer is *given*: the
 //! peer uses it for its next message back, which brings it home. In an exchange each rank thus always writes
-//! what it has just read. A rank gives each peer only a few slots. Beyond that, and when several peers read
+//! what it has just read. A rank gives each peer only a window of slots. Beyond that, and when several peers read
 //! one slot, it is *shown*, and is free again once all have released the message. Those are
 //! limited too, for each peer, so that one that is late can't take the slots that others need.
 
 use ccl_core::plan::Port;
 use ccl_core::{Caches, Rank};
-
-/// How many fragments a transfer may have on their way.
-pub const WINDOW_FRAGMENTS: usize = 4;
 
 /// A slot of any rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,29 +29,30 @@ impl Slot {
     }
 }
 
-/// The most slots that a rank gives one peer.
-fn gift_limit(ranks: usize) -> usize {
-    (16 / ranks).clamp(1, WINDOW_FRAGMENTS)
+/// How many fragments a transfer may have on their way. With many peers there is always another transfer to
+/// work on, and the memory is better spent on longer fragments.
+pub fn window(ranks: usize) -> usize {
+    if ranks <= 4 { 4 } else { 2 }
 }
 
-/// The slots of one rank: a window to show to each peer and two to show to several, and the gifts.
+/// The slots of one rank: for each peer a window to give and one to show, and two to show to several.
 pub fn slot_count(ranks: usize) -> usize {
-    (ranks + 1) * WINDOW_FRAGMENTS + (ranks - 1) * gift_limit(ranks)
+    2 * ranks * window(ranks)
 }
 
 /// The size of a slot. Longer fragments waste less time starting, until a window outgrows the second-level cache.
 pub fn slot_bytes(ranks: usize, caches: Caches) -> usize {
     const PAGE: usize = 4 << 10;
-    // A few ranks share 12 MiB. From 8 ranks on each has 192 KiB for each peer, up to 8 MiB.
-    let pool = ((12 << 20) / ranks).max((ranks * (192 << 10)).min(8 << 20));
-    let bytes = (caches.l2 / (2 * WINDOW_FRAGMENTS)).min(pool / slot_count(ranks));
+    // A few ranks share 14 MiB. From 8 ranks on each has 224 KiB for each peer, up to 8 MiB.
+    let pool = ((14 << 20) / ranks).max((ranks * (224 << 10)).min(8 << 20));
+    let bytes = (caches.l2 / 8).min(pool / slot_count(ranks));
     (bytes / PAGE).max(2) * PAGE
 }
 
 /// One rank's private record of slots.
 pub struct Pool {
     rank: Rank,
-    gift_limit: usize,
+    window: usize,
     /// Its own slots that are unused, the latest used on top.
     free: Vec<u32>,
     /// For each of its own slots that is shown: how many peers have yet to release it, and its audience.
@@ -73,27 +71,23 @@ struct Gifts {
 
 impl Pool {
     pub fn new(rank: Rank, ranks: usize) -> Self {
-        let (count, gift_limit) = (slot_count(ranks), gift_limit(ranks));
-        let peers = (0..ranks).map(|_| Gifts { given: 0, held: Vec::with_capacity(gift_limit) }).collect();
+        let (count, window) = (slot_count(ranks), window(ranks));
+        let peers = (0..ranks).map(|_| Gifts { given: 0, held: Vec::with_capacity(window) }).collect();
         let free = (0..count as u32).rev().collect();
-        Self { rank, gift_limit, free, readers: vec![(0, 0); count], shown: vec![0; ranks + 1], peers }
+        Self { rank, window, free, readers: vec![(0, 0); count], shown: vec![0; ranks + 1], peers }
     }
 
     /// The audience of a slot that goes to `ports`, and how many slots it may be shown.
     #[inline]
     fn audience(&self, ports: &[Port]) -> (usize, usize) {
-        if let [only] = ports {
-            (only.peer, WINDOW_FRAGMENTS)
-        } else {
-            (self.peers.len(), 2 * WINDOW_FRAGMENTS)
-        }
+        if let [only] = ports { (only.peer, self.window) } else { (self.peers.len(), 2 * self.window) }
     }
 
     /// Whether one more of its own slots may go to `ports`.
     #[inline]
     pub fn allows(&self, ports: &[Port]) -> bool {
         let (audience, most) = self.audience(ports);
-        let is_gift = self.peers.get(audience).is_some_and(|gifts| gifts.given < self.gift_limit);
+        let is_gift = self.peers.get(audience).is_some_and(|gifts| gifts.given < self.window);
         !self.free.is_empty() && (is_gift || self.shown[audience] < most)
     }
 
@@ -113,7 +107,7 @@ impl Pool {
     pub fn give(&mut self, slot: Slot, peer: Rank) -> bool {
         let gifts = &mut self.peers[peer];
         let goes_home = slot.home as usize == peer;
-        let is_allowed = !goes_home && gifts.given < self.gift_limit;
+        let is_allowed = !goes_home && gifts.given < self.window;
         gifts.given += usize::from(is_allowed);
         goes_home || is_allowed
     }

@@ -87,7 +87,7 @@ impl Executor {
             LogLevel::Info,
             format_args!("{size} ranks in {groups} groups on {cores} cores, {kernels} kernels"),
         );
-        let tuning = Tuning::new(&topology, links.fragment_bytes(), kernels, settings);
+        let tuning = Tuning::new(&topology, &links, kernels, settings);
         let state = SpinMutex::new(State {
             links,
             plans: Plans::new(size),

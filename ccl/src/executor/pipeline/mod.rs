@@ -7,7 +7,7 @@ use super::operation::{Operation, Terms};
 use crate::job::Job;
 use ccl_core::plan::Plan;
 use ccl_core::{Rank, Result};
-use ccl_transport::{Inflow, Links, Outflow, WINDOW_FRAGMENTS};
+use ccl_transport::{Inflow, Links, Outflow};
 use std::sync::Arc;
 use turn::{Outcome, Turn};
 
@@ -68,7 +68,7 @@ impl Pipeline {
         inflows.clear();
         outflows.clear();
         let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
-        let window = protocol.fragment * WINDOW_FRAGMENTS;
+        let window = protocol.window;
         for task in &plan.tasks {
             let (length, (read, written)) = (operation.job.block(task.extent).1, operation.widths(task));
             let (from, to) = (&plan.receives[task.receives.clone()], &plan.sends[task.sends.clone()]);
