@@ -65,8 +65,7 @@ impl Communicator {
         let log = Log::open(settings, rank)?;
         let membership = ccl_transport::join(id, rank, size, settings.timeout.unwrap_or(JOIN_TIMEOUT))?;
         let executor = Arc::new(Executor::new(membership, rank, settings, log));
-        let attach =
-            |device| Attachment::new(&executor, device, settings).map_err(|error| executor.fail(error));
+        let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
         Ok(Self { gpu: device.map(attach).transpose()?, executor })
     }
 

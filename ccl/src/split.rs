@@ -1,6 +1,6 @@
 //! Dividing a communicator's ranks among new ones.
 
-use crate::{Communicator, environment};
+use crate::Communicator;
 use ccl_core::Result;
 use ccl_transport::UniqueId;
 
@@ -8,8 +8,8 @@ impl Communicator {
     /// Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by their
     /// rank here. All ranks must call it, and those with no colour get `None`.
     ///
-    /// The child is on this communicator's GPU, if it has one, and is independent of it afterwards. It has this
-    /// communicator's timeout, and its other settings come from the environment.
+    /// The child is on this communicator's GPU, if it has one, and is independent of it afterwards. It has the
+    /// same settings.
     ///
     /// ```
     /// use ccl::{Communicator, Op};
@@ -24,8 +24,7 @@ impl Communicator {
     /// # Ok::<(), ccl::Error>(())
     /// ```
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
-        let mut settings = environment::settings_from_env()?;
-        settings.timeout = self.executor.timeout;
+        let settings = &self.executor.settings;
         let offered_id = UniqueId::new()?.to_bytes();
         let color_code = color.map_or(-1, i64::from);
         let choices = self.executor.gather_all([color_code, key.into()])?;
@@ -39,8 +38,8 @@ impl Communicator {
         let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let id = UniqueId::from_bytes(&ids[members[0]])?;
         match self.device() {
-            Some(device) => Self::join_on(device, &id, rank, members.len(), &settings),
-            None => Self::join_with(&id, rank, members.len(), &settings),
+            Some(device) => Self::join_on(device, &id, rank, members.len(), settings),
+            None => Self::join_with(&id, rank, members.len(), settings),
         }
         .map(Some)
     }

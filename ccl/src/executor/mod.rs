@@ -33,7 +33,6 @@ use plans::Plans;
 use recipes::{Key, Recipes};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::sync::Arc;
-use std::time::Duration;
 use straight::{Patience, Recipe};
 
 /// What one rank of a communicator runs its calls with.
@@ -44,7 +43,7 @@ pub struct Executor {
     tuning: Tuning,
     kernels: Kernels,
     patience: Patience,
-    pub timeout: Option<Duration>,
+    pub settings: Settings,
     pub log: Log,
     pub roster: Roster,
     /// Held only while a call makes progress or a recipe waits briefly, and never during a long wait.
@@ -106,7 +105,7 @@ impl Executor {
             tuning,
             kernels,
             patience,
-            timeout: settings.timeout,
+            settings: settings.clone(),
             log,
             roster,
             state,

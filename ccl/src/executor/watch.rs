@@ -99,7 +99,7 @@ impl Round {
             let late = RankList(if late.is_empty() { awaited.clone().collect() } else { late });
             format!("rank {rank} has waited {:.1?} for {late} in {call}", self.waited)
         };
-        if executor.timeout.is_some_and(|timeout| self.waited >= timeout) {
+        if executor.settings.timeout.is_some_and(|timeout| self.waited >= timeout) {
             return Err(Error::new(ErrorKind::Timeout, report()));
         }
         if self.warns {

@@ -29,7 +29,7 @@ pub use ccl_device::gpu::{Description, Device, Event, Graph, Memory, Stream, Str
 use crate::Call;
 use crate::executor::Executor;
 use ccl_algo::Selection;
-use ccl_core::{Error, Result, Settings};
+use ccl_core::{Error, Result};
 use ccl_device::gpu::{self, Export, Geometry, Mesh, Queue};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -58,7 +58,7 @@ pub(crate) struct Batch {
 
 impl Attachment {
     /// All ranks call it together, right after joining.
-    pub fn new(executor: &Arc<Executor>, device: &Device, settings: &Settings) -> Result<Self> {
+    pub fn new(executor: &Arc<Executor>, device: &Device) -> Result<Self> {
         let Description { uuid, processors, .. } = *device.description();
         let [low, high]: [u64; 2] = bytemuck::cast(uuid);
         let gpus = executor.gather_all([low, high, processors as u64])?;
@@ -71,7 +71,7 @@ impl Attachment {
         // No rank may free its mailbox before all have imported it.
         executor.run(&Call::barrier())?;
         let watchdog = Watchdog::start(executor.clone(), mesh.monitor().clone())?;
-        let selection = Selection::for_gpus(&executor.topology, &settings.overrides);
+        let selection = Selection::for_gpus(&executor.topology, &executor.settings.overrides);
         Ok(Self {
             device: device.clone(),
             executor: executor.clone(),

@@ -77,7 +77,7 @@ impl Watched {
             let (waited, rank) = (since.elapsed(), executor.rank);
             let report =
                 || format!("rank {rank}'s GPU has waited {waited:.1?} for {}", RankList(awaited.clone()));
-            if !awaited.is_empty() && executor.timeout.is_some_and(|timeout| waited >= timeout) {
+            if !awaited.is_empty() && executor.settings.timeout.is_some_and(|timeout| waited >= timeout) {
                 executor.fail(Error::new(ErrorKind::Timeout, report()));
             } else if waited >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
                 executor.log.write(LogLevel::Warn, report());
