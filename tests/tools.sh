@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Deadlines and installation, for the test scripts. Source it from the repository's root.
+# Deadlines and installation, for the test scripts.
 
-target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+target=$(realpath -m "${CARGO_TARGET_DIR:-$(dirname "${BASH_SOURCE[0]}")/../target}")
 readonly target deadline=900
 
 limited() {
