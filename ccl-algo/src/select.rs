@@ -57,9 +57,14 @@ fn defaults(topology: &Topology) -> impl Iterator<Item = (Collective, usize, Alg
     let small = small_reduction(topology);
     // Where ranks take turns on the cores, the work of all counts, not the longest path.
     let least_delay = if topology.is_crowded() && !one_group { Tree } else { RecursiveDoubling };
+    // A tree's root does a third of the work, which holds up no more than two cores. In return the tree has far
+    // fewer slots in use, which counts while they compete with the buffers for the last cache.
+    let has_few_cores = topology.cores() <= 2 && topology.size() > 2 * topology.cores();
     [
         (Allreduce, small, least_delay),
         (Allreduce, if topology.is_crowded() { topology.caches().l1 } else { 0 }, Tree),
+        (Allreduce, topology.caches().l2 / 4, Blockwise),
+        (Allreduce, if has_few_cores { topology.caches().last / topology.size() } else { 0 }, Tree),
         (Allreduce, usize::MAX, Blockwise),
         (Barrier, usize::MAX, least_delay),
         (Reduce, if topology.size() <= 2 { usize::MAX } else { small }, Tree),
