@@ -1,6 +1,6 @@
 //! Collectives on the memory of NVIDIA GPUs on one host.
 //!
-//! A rank joins with [`Communicator::join_on`], and then [enqueues](Communicator::enqueue) calls on a stream.
+//! A rank joins with [`Communicator::join_on`], and then [enqueues](crate::Communicator::enqueue) calls on a stream.
 //! They run the same schedules, and give the same bits, as calls on host memory.
 //!
 //! ```no_run

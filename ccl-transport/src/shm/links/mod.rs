@@ -1,0 +1,113 @@
+//! One rank's links to all ranks on its host, itself included.
+//!
+//! Nothing here blocks. To send, [`reserve`](Links::reserve) space, write it, and [`publish`](Links::publish).
+//! To receive, [`peek`](Links::peek), read the payload where it lies, and [`consume`](Links::consume).
+
+mod receive;
+mod send;
+
+pub use send::Space;
+
+use super::Doorbell;
+use super::message::Message;
+use super::ring::{self, Consumer, Producer};
+use super::segment::Segment;
+use super::set_aside::SetAside;
+use super::slots::{self, Pool};
+use ccl_core::Rank;
+use std::sync::Arc;
+
+/// A rank's ends of its links.
+pub struct Links {
+    segment: Arc<Segment>,
+    links: Box<[Link]>,
+    pool: Pool,
+    /// The peers that may be asleep on something that this rank has since done.
+    to_wake: Vec<Rank>,
+}
+
+struct Link {
+    outgoing: Producer<Message>,
+    incoming: Consumer<Message>,
+    is_to_wake: bool,
+    /// The incoming cells released since the peer was last to be woken.
+    released_quietly: u32,
+    /// Whether the peer has been able to read every loan so far.
+    takes_loans: bool,
+    set_aside: SetAside,
+    /// For each outgoing cell, the slot that it shows.
+    shown: [Option<u32>; ring::CELLS as usize],
+}
+
+// SAFETY: the pointers lead into the segment, which the links keep mapped, and no thread is special to them.
+unsafe impl Send for Links {}
+
+impl Links {
+    /// # Safety
+    /// No other `Links` may ever be made for this rank of this segment.
+    pub(super) unsafe fn new(segment: Arc<Segment>, rank: Rank) -> Self {
+        let link = |peer| Link {
+            // SAFETY: the rings are as new, and `Links` keeps them mapped. The caller vouches for the rest.
+            outgoing: unsafe { Producer::new(segment.ring(rank, peer)) },
+            // SAFETY: likewise.
+            incoming: unsafe { Consumer::new(segment.ring(peer, rank)) },
+            is_to_wake: false,
+            released_quietly: 0,
+            takes_loans: true,
+            set_aside: SetAside::default(),
+            shown: [None; _],
+        };
+        let ranks = segment.ranks();
+        let links = (0..ranks).map(link).collect();
+        Self { segment, links, pool: Pool::new(rank, ranks), to_wake: Vec::with_capacity(ranks) }
+    }
+
+    /// The most payload that one message carries. It is the same on every rank.
+    #[inline(always)]
+    pub fn fragment_bytes(&self) -> usize {
+        self.segment.slot_bytes()
+    }
+
+    /// How many fragments a transfer may have on their way. It is the same on every rank.
+    pub fn window_fragments(&self) -> usize {
+        slots::window(self.links.len())
+    }
+
+    /// Wakes even the peers for which only a few cells have been released. It must be called before sleeping.
+    pub fn wake_all_senders(&mut self) {
+        for peer in 0..self.links.len() {
+            if self.links[peer].released_quietly > 0 {
+                self.note_to_wake(peer);
+            }
+        }
+        self.wake_peers();
+    }
+
+    /// Wakes the peers that sleep and may now have work. It must be called before waiting or returning.
+    ///
+    /// It is apart from sending because its fence waits for this core's writes to reach the peers.
+    #[inline(always)]
+    pub fn wake_peers(&mut self) {
+        if !self.to_wake.is_empty() {
+            Doorbell::ring_all(self.to_wake.iter().map(|&peer| &self.segment.records()[peer].doorbell));
+            self.to_wake.drain(..).for_each(|peer| self.links[peer].is_to_wake = false);
+        }
+    }
+
+    /// Wakes the peers at once if one seems to sleep, and otherwise leaves that to a later `wake_peers`.
+    #[inline]
+    pub fn wake_peers_if_asleep(&mut self) {
+        if self.to_wake.iter().any(|&peer| self.segment.records()[peer].doorbell.seems_armed()) {
+            self.wake_peers();
+        }
+    }
+
+    #[inline(always)]
+    fn note_to_wake(&mut self, peer: Rank) {
+        let link = &mut self.links[peer];
+        link.released_quietly = 0;
+        if !std::mem::replace(&mut link.is_to_wake, true) {
+            self.to_wake.push(peer);
+        }
+    }
+}
