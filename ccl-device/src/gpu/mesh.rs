@@ -38,14 +38,8 @@ impl Geometry {
                 sharers => (processors / sharers).min((2 * processors / sharers).saturating_sub(2 * peers)),
             };
         let collective_blocks = gpus.iter().map(blocks).min().unwrap_or(1).clamp(1, 128);
-        let knob = |name, default| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-        let collective_blocks = knob("K_BLOCKS", collective_blocks);
-        Self {
-            peers,
-            collective_blocks,
-            message_blocks: (collective_blocks / (2 * peers)).max(1),
-            slot_bytes: knob("K_SLOT", 64 << 10),
-        }
+        let message_blocks = (collective_blocks / (2 * peers)).max(1);
+        Self { peers, collective_blocks, message_blocks, slot_bytes: 64 << 10 }
     }
 
     fn ports(&self) -> usize {
@@ -97,9 +91,6 @@ impl Mesh {
             borrowers |= u8::from(is_here) << peer;
             mailboxes.push(mailbox);
         }
-        if std::env::var("K_NOLEND").is_ok() {
-            borrowers = 0;
-        }
         let status = device.own(Kind::HostMemory, device.0.allocate_on_host(size_of::<Status>())?);
         // SAFETY: the memory is new, and this long.
         unsafe { (status.handle as *mut Status).write_bytes(0, 1) };
@@ -143,9 +134,7 @@ impl Mesh {
                 driver.launch(stream.0, &program, blocks)?;
                 queues.retain(|(_, calls)| !calls.is_empty());
             }
-            if std::env::var_os("K_NOEVENT").is_none() {
-                driver.record(stream.0, event.handle)?;
-            }
+            driver.record(stream.0, event.handle)?;
             *place = Some((stream, capture));
             others.iter().try_for_each(|other| driver.follow(other.0, event.handle))
         }
