@@ -4,6 +4,7 @@ use super::arguments::DeviceKind;
 use anyhow::{Context, Result, ensure};
 use ccl::gpu::Device;
 use ccl::{Communicator, UniqueId};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use std::{panic, thread};
 
 /// Runs `work` on `threads` threads of each of the `processes`, all as the ranks of one communicator.
@@ -29,7 +30,11 @@ pub fn on_each_thread(
 }
 
 pub fn gpu_count() -> Result<usize> {
-    let count = Device::count().context("--device cuda")?;
+    // The driver's threads inherit this mask. Without it they would take signals meant for the launcher.
+    let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let count = Device::count();
+    usual.thread_set_mask()?;
+    let count = count.context("--device cuda")?;
     ensure!(count > 0, "--device cuda: there is no GPU");
     Ok(count)
 }

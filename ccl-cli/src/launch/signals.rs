@@ -19,7 +19,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// The process must have only one thread.
+    /// Any other thread of the process must block all signals.
     pub fn intercept() -> nix::Result<Self> {
         // SAFETY: the default action runs no handler. An inherited "ignore" would discard the ranks' exit codes.
         unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
