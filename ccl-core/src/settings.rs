@@ -1,6 +1,6 @@
 //! The `CCL_*` settings, parsed.
 
-use crate::{Algorithm, Collective, Error, Result};
+use crate::{Algorithm, Collective, Error, NetworkSettings, Result};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -50,6 +50,8 @@ pub struct Settings {
     pub single_copy_from: Option<usize>,
     /// `CCL_ALLREDUCE` and its kin. Where two overlap, the later wins.
     pub overrides: Vec<Override>,
+    /// `CCL_ATL_*`, `CCL_KVS_*`, `CCL_MNIC*` and `CCL_SECRET`.
+    pub network: NetworkSettings,
     /// The `CCL_*` names that were given and mean nothing here.
     pub ignored: Vec<String>,
 }
@@ -93,6 +95,7 @@ impl Settings {
                 }
             }
             "UNIQUE_ID" => {} // The launcher's, and read when joining.
+            _ if self.network.set(suffix, value)? => {}
             _ => match if suffix == "BCAST" { Ok(Collective::Broadcast) } else { suffix.parse() } {
                 Ok(collective) => {
                     for part in value.to_lowercase().split(';').filter(|part| !part.trim().is_empty()) {

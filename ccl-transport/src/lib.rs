@@ -5,10 +5,12 @@
 
 mod backoff;
 mod channel;
+pub mod fabric;
 mod flow;
 mod fork;
 mod id;
 pub mod machine;
+pub mod nic;
 mod rendezvous;
 mod shm;
 
