@@ -3,6 +3,8 @@
 //! An [`Endpoint`] only posts buffers and reports which are done. Ordering, matching and flow control lie above
 //! it, and are the same for all.
 
+pub mod ofi;
+
 use ccl_core::{Error, Rank, Result};
 use std::os::fd::BorrowedFd;
 
