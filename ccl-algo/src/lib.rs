@@ -40,7 +40,7 @@ impl View<'_> {
 /// the collective has none.
 ///
 /// # Panics
-/// If `algorithm` is not one of [`Algorithm::of`] the collective.
+/// If `algorithm` is not one of [`Algorithm::of`] the collective, nor direct.
 pub fn schedule(
     collective: Collective,
     algorithm: Algorithm,
@@ -51,6 +51,10 @@ pub fn schedule(
     use {Algorithm::*, Collective::*};
     let view = View { topology, rank, root };
     match (collective.even(), algorithm) {
+        (_, Direct) => {
+            let barrier = Selection::new(topology, &[]).choose(Barrier, 0);
+            schedule(Barrier, barrier, topology, rank, 0).emptied()
+        }
         // A barrier is an allreduce of no elements.
         (Allreduce | Barrier, RecursiveDoubling) => doubling::allreduce(view),
         (Allreduce | Barrier, Tree) => tree::allreduce(view),

@@ -12,9 +12,14 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The default table, with the user's overrides laid on top.
+    /// The default table, with the user's overrides laid on top. It never chooses [`Algorithm::Direct`].
     pub fn new(topology: &Topology, overrides: &[Override]) -> Self {
-        Self::from_rows(defaults(topology), overrides)
+        Self::from_rows(defaults(topology), overrides, false)
+    }
+
+    /// The same for ranks that can call MPI's own collectives, which run where an override names them.
+    pub fn with_direct(topology: &Topology, overrides: &[Override]) -> Self {
+        Self::from_rows(defaults(topology), overrides, true)
     }
 
     /// The same for ranks on GPUs, which form one group.
@@ -29,14 +34,21 @@ impl Selection {
             (Reduce, if topology.size() <= 2 { usize::MAX } else { small }, Tree),
             (Reduce, usize::MAX, Blockwise),
         ];
-        Self::from_rows(rows.into_iter(), overrides)
+        Self::from_rows(rows.into_iter(), overrides, false)
     }
 
-    fn from_rows(rows: impl Iterator<Item = (Collective, usize, Algorithm)>, overrides: &[Override]) -> Self {
+    fn from_rows(
+        rows: impl Iterator<Item = (Collective, usize, Algorithm)>,
+        overrides: &[Override],
+        has_direct: bool,
+    ) -> Self {
         let defaults =
             rows.map(|(collective, most, algorithm)| Override { collective, bytes: 0..=most, algorithm });
         let mut rules = vec![Vec::new(); Collective::ALL.len()];
-        for rule in overrides.iter().rev().cloned().chain(defaults) {
+        for mut rule in overrides.iter().rev().cloned().chain(defaults) {
+            if !(rule.algorithm == Algorithm::Direct && has_direct && !rule.collective.is_point_to_point()) {
+                rule.algorithm = rule.algorithm.nearest(rule.collective);
+            }
             rules[rule.collective as usize].push(rule);
         }
         Self { rules }
@@ -45,8 +57,19 @@ impl Selection {
     /// The algorithm for a call whose count covers `bytes`.
     #[inline]
     pub fn choose(&self, collective: Collective, bytes: usize) -> Algorithm {
-        let rule = self.rules[collective as usize].iter().find(|rule| rule.bytes.contains(&bytes));
-        rule.map_or(Algorithm::Flat, |rule| rule.algorithm)
+        self.fitting(collective, bytes).next().unwrap_or(Algorithm::Flat)
+    }
+
+    /// The same as if no override named [`Algorithm::Direct`], for a call that MPI cannot carry out.
+    pub fn choose_own(&self, collective: Collective, bytes: usize) -> Algorithm {
+        let mut fitting = self.fitting(collective, bytes);
+        fitting.find(|&algorithm| algorithm != Algorithm::Direct).unwrap_or(Algorithm::Flat)
+    }
+
+    #[inline]
+    fn fitting(&self, collective: Collective, bytes: usize) -> impl Iterator<Item = Algorithm> {
+        let rules = self.rules[collective as usize].iter();
+        rules.filter(move |rule| rule.bytes.contains(&bytes)).map(|rule| rule.algorithm)
     }
 }
 

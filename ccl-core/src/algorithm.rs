@@ -16,13 +16,20 @@ pub enum Algorithm {
     Tree,
     /// Each rank reduces one block and hands out the result.
     Blockwise,
+    /// Data goes round all ranks, host after host.
+    Ring,
+    /// Each half of the data flows through its own binary tree of hosts.
+    DoubleTree,
+    /// MPI's own collective. The library's part is a barrier, in which the ranks compare their calls.
+    Direct,
 }
 
 impl Algorithm {
     /// Every algorithm.
     pub const ALL: &[Self] = Self::VARIANTS;
 
-    /// The algorithms that carry out `collective`.
+    /// The algorithms that carry out `collective` on any transport. [`Direct`](Self::Direct) needs MPI, and then
+    /// carries out all but sends and receives.
     pub const fn of(collective: Collective) -> &'static [Self] {
         match collective {
             Collective::Allreduce => &[Self::Blockwise, Self::RecursiveDoubling, Self::Tree],
@@ -39,10 +46,16 @@ impl Algorithm {
             "recursive_doubling" => Self::RecursiveDoubling,
             "tree" | "double_tree" => Self::Tree,
             "blockwise" | "rabenseifner" | "nreduce" | "ring" | "ring_rma" | "2d" => Self::Blockwise,
+            "direct" if !collective.is_point_to_point() => return Some(Self::Direct),
             "flat" | "direct" | "naive" | "multi_bcast" | "scatter" | "topo" => Self::Flat,
             _ => return None,
         };
+        Some(wanted.nearest(collective))
+    }
+
+    /// This algorithm if it is one [`of`](Self::of) the collective, and otherwise the one that stands in for it.
+    pub fn nearest(self, collective: Collective) -> Self {
         let available = Self::of(collective);
-        Some(if available.contains(&wanted) { wanted } else { available[0] })
+        if available.contains(&self) { self } else { available[0] }
     }
 }

@@ -19,10 +19,10 @@ pub use error::{Error, ErrorKind, RankList, Result};
 pub use network_settings::{NetworkSettings, NicPolicy, Secret, Transport};
 pub use settings::{LogLevel, Override, Settings};
 pub use signature::Signature;
-pub use topology::{Caches, Topology};
+pub use topology::{Caches, Network, Seat, Topology};
 
 /// A member of a communicator, counted from 0.
 pub type Rank = usize;
 
 /// The most ranks that one communicator can have.
-pub const MAX_RANKS: usize = 1024;
+pub const MAX_RANKS: usize = 4096;

@@ -19,6 +19,8 @@ pub enum Place {
     Scratch(usize),
     /// A message from or to this rank.
     Peer(Rank),
+    /// A block of no elements, whatever the call's count.
+    Empty,
 }
 
 /// Copies one source, or folds several from left to right, into every destination.
@@ -77,6 +79,21 @@ impl Schedule {
     pub fn scratch(&mut self) -> Place {
         self.scratch_blocks += 1;
         Place::Scratch(self.scratch_blocks - 1)
+    }
+
+    /// The same messages with nothing in them, so that no buffer is touched.
+    pub fn emptied(self) -> Self {
+        let empty = |places: Vec<Place>| {
+            let empty = |place| if let Place::Peer(_) = place { place } else { Place::Empty };
+            places.into_iter().map(empty).collect()
+        };
+        let empty_step = |step: Step| Step {
+            extent: Place::Empty,
+            fold: step.fold.and(Some(Stage::Whole)),
+            sources: empty(step.sources),
+            destinations: empty(step.destinations),
+        };
+        Self { steps: self.steps.into_iter().map(empty_step).collect(), ..Self::new(1, 1) }
     }
 
     /// The block of output that an input block lies on when `rank` calls in place.

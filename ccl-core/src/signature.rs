@@ -61,7 +61,7 @@ impl Display for Signature {
             write!(f, ", root {}", self.kind >> 32)?;
         }
         f.write_str(")")?;
-        if Algorithm::of(collective).len() > 1 {
+        if Algorithm::of(collective).len() > 1 || algorithm == Algorithm::Direct {
             write!(f, " by {algorithm}")?;
         }
         Ok(())

@@ -41,8 +41,8 @@ pub use call::{Call, Shape};
 pub use ccl_core::{
     Algorithm, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
 };
+pub use ccl_core::{Network, Override, Rank, Result, Seat, Settings, Topology};
 pub use ccl_core::{NetworkSettings, NicPolicy, Secret, Transport};
-pub use ccl_core::{Override, Rank, Result, Settings, Topology};
 pub use ccl_transport::UniqueId;
 pub use communicator::Communicator;
 pub use environment::{Host, launch_variables, launched_as, settings_from_env};

@@ -65,6 +65,7 @@ impl Job {
         let (start, length) = match place {
             Place::Input(block) => self.input.span(block),
             Place::Output(block) => self.output.span(block),
+            Place::Empty => (0, 0),
             _ => unreachable!("scratch and peers are not the caller's blocks"),
         };
         (start * self.data_type.size(), length)
