@@ -3,6 +3,7 @@
 //! An [`Endpoint`] only posts buffers and reports which are done. Ordering, matching and flow control lie above
 //! it, and are the same for all.
 
+pub mod mpi;
 pub mod ofi;
 
 use ccl_core::{Error, Rank, Result};
