@@ -68,12 +68,12 @@ pub struct Subnet {
 }
 
 impl Subnet {
-    pub fn of(ip: IpAddr) -> Option<Self> {
-        let prefix_bits = match if_addrs::get_if_addrs().ok()?.into_iter().find(|it| it.ip() == ip)?.addr {
-            IfAddr::V4(address) => address.prefixlen,
-            IfAddr::V6(address) => address.prefixlen,
+    pub fn all() -> Vec<Self> {
+        let subnet = |interface: if_addrs::Interface| match interface.addr {
+            IfAddr::V4(it) => Self { ip: it.ip.into(), prefix_bits: it.prefixlen.into() },
+            IfAddr::V6(it) => Self { ip: it.ip.into(), prefix_bits: it.prefixlen.into() },
         };
-        Some(Self { ip, prefix_bits: prefix_bits.into() })
+        if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(subnet).collect()
     }
 
     fn holds(self, other: IpAddr) -> bool {

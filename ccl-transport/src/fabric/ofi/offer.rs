@@ -10,7 +10,7 @@ use ccl_core::{Error, NetworkSettings, Result};
 use libfabric_sys::*;
 use std::collections::HashSet;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::{env, fs, iter, slice};
@@ -69,7 +69,8 @@ fn list(library: &Library) -> Result<Vec<Offer>> {
         (library.freeinfo)(first);
         infos
     };
-    let mut offers = Vec::from_iter(infos?.into_iter().filter_map(Offer::new));
+    let subnets = Subnet::all();
+    let mut offers = Vec::from_iter(infos?.into_iter().filter_map(|info| Offer::new(info, &subnets)));
 
     // Within a kind, the library's order holds. Only a NIC's best entry is kept.
     let providers = Vec::from_iter(offers.iter().map(|offer| offer.provider.clone()));
@@ -108,7 +109,7 @@ fn hints() -> Result<Info> {
 
 impl Offer {
     /// None for an entry that can't reach other hosts' ranks, or repeats another.
-    fn new(info: Info) -> Option<Self> {
+    fn new(info: Info, subnets: &[Subnet]) -> Option<Self> {
         let view = info.view();
         // SAFETY: the pointers are the library's, and are null or point to what their names say.
         let (provider, name, link, bus, source) = unsafe {
@@ -136,7 +137,7 @@ impl Offer {
         Some(Self {
             kind: Kind::of(&provider, &name),
             nic: Nic { name, node: number(device.join("numa_node")), bits_per_second: speed.unwrap_or(0) },
-            subnet: ip.and_then(Subnet::of),
+            subnet: subnets.iter().copied().find(|subnet| Some(subnet.ip) == ip),
             provider,
             info,
         })
@@ -155,7 +156,7 @@ fn pci_folder(bus: &fi_bus_attr) -> Option<PathBuf> {
     (bus.bus_type == FI_BUS_PCI).then(|| folder.into())
 }
 
-/// The number in one of the kernel's files, which hold -1 for an unknown one.
-pub fn number(path: impl AsRef<std::path::Path>) -> Option<u32> {
+/// The last number in one of the kernel's files, unless it is the -1 that stands for an unknown one.
+pub fn number(path: impl AsRef<Path>) -> Option<u32> {
     fs::read_to_string(path).ok()?.split_whitespace().next_back()?.parse().ok()
 }

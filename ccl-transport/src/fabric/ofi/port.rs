@@ -9,6 +9,7 @@ use super::queue::Queue;
 use crate::fabric::Limits;
 use ccl_core::{Error, Result};
 use libfabric_sys::*;
+use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
@@ -38,7 +39,7 @@ pub struct Port {
 unsafe impl Send for Port {}
 
 /// The provider writes them at any time, through pointers that it keeps.
-type Contexts = Box<[std::cell::UnsafeCell<fi_context2>]>;
+type Contexts = Box<[UnsafeCell<fi_context2>]>;
 
 impl Port {
     pub fn open(offer: &'static Offer, ranks: usize) -> Result<Self> {

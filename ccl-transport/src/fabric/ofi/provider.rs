@@ -18,6 +18,8 @@ pub enum Kind {
 impl Kind {
     /// The kind of a provider, by its full name, on a device.
     pub fn of(provider: &str, device: &str) -> Self {
+        // With `PSM3_MULTIRAIL` there is one device, named after all its NICs.
+        let device = device.rsplit([':', ';']).next().unwrap_or(device);
         let is_emulated = device.starts_with("rxe") || device.starts_with("siw");
         match provider {
             "tcp" | "net" => Self::Tcp,
@@ -36,9 +38,10 @@ impl Kind {
 
 /// Whether a completion queue's descriptor wakes for all the work that the provider has to do.
 ///
-/// The others have none, or need polls to resend on time, or would start a thread to serve it.
+/// The others have none, or need polls to resend on time, or would start a thread to serve it. That of `net`
+/// is always readable.
 pub fn can_sleep(provider: &str) -> bool {
-    matches!(provider, "tcp" | "net") || provider.ends_with(";ofi_rxm")
+    matches!(provider, "tcp" | "tcp;ofi_rxm" | "verbs;ofi_rxm")
 }
 
 /// Whether all of a process's domains are one inside the provider, which must then lock it.
@@ -48,7 +51,7 @@ pub fn shares_domain(provider: &str) -> bool {
 
 /// Whether a device is a second name for others: PSM3's own choice among them, or verbs' XRC mode.
 pub fn is_alias(device: &str) -> bool {
-    device.starts_with("autoselect") || device.ends_with("-xrc")
+    device.starts_with("autoselect_one:") || device.ends_with("-xrc")
 }
 
 #[cfg(test)]
