@@ -9,6 +9,7 @@ pub mod fabric;
 mod flow;
 mod fork;
 mod id;
+pub mod launcher;
 pub mod machine;
 pub mod nic;
 mod rendezvous;

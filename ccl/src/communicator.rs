@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, panic, thread};
 
-const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
+pub(crate) const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// One rank's membership in a set of ranks that communicate.
 ///
@@ -69,9 +69,10 @@ impl Communicator {
         Ok(Self { gpu: device.map(attach).transpose()?, executor })
     }
 
-    /// Joins the other processes that `ccl run` started. Each time that all call it, they get a new communicator.
+    /// Joins the other processes that `ccl run`, mpirun, torchrun or srun started. Each time that all call it,
+    /// they get a new communicator.
     pub fn from_env() -> Result<Self> {
-        let (id, rank, size) = environment::launched_as()?;
+        let (id, rank, size) = crate::launched_as()?;
         Self::join(&id, rank, size)
     }
 

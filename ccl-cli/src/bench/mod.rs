@@ -25,14 +25,15 @@ use std::process::ExitCode;
 const DEFAULT_PROCESSES: usize = 2;
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    if env::var_os("CCL_UNIQUE_ID").is_none() {
+    if !ccl::is_launched()? {
         return launch_self(arguments);
     }
     let processes = Communicator::from_env()?;
     let started = processes.size();
     let wanted = arguments.ranks.unwrap_or(started);
     ensure!(wanted == started, "--ranks is {wanted}, but the launcher started {started}");
-    validate(arguments, started)?;
+    let topology = processes.topology();
+    validate(arguments, started, topology.hosts()[topology.host_of(processes.rank())].len())?;
     ranks::on_each_thread(processes, arguments.nthreads, arguments.device, |world| {
         benchmark(world, arguments)
     })?;
@@ -42,18 +43,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 /// Runs this same command line as if under `ccl run`.
 fn launch_self(arguments: &Arguments) -> Result<ExitCode> {
     let ranks = arguments.ranks.unwrap_or(DEFAULT_PROCESSES);
-    validate(arguments, ranks)?;
+    validate(arguments, ranks, ranks)?;
     let program = env::current_exe().context("cannot find this program's path")?;
     let command = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
     let grace = launch::DEFAULT_GRACE_SECONDS;
     launch::run(&launch::Arguments { ranks, no_bind: arguments.no_bind, grace, command })
 }
 
-fn validate(arguments: &Arguments, processes: usize) -> Result<()> {
-    let ranks = processes * arguments.nthreads;
-    arguments.validate(ranks)?;
+fn validate(arguments: &Arguments, processes: usize, processes_here: usize) -> Result<()> {
+    arguments.validate(processes * arguments.nthreads)?;
     match arguments.device {
-        DeviceKind::Cpu => memory::check_fits(arguments.size_range().1, 2 * ranks),
+        DeviceKind::Cpu => {
+            memory::check_fits(arguments.size_range().1, 2 * processes_here * arguments.nthreads)
+        }
         DeviceKind::Cuda => ranks::gpu_count().map(drop),
     }
 }

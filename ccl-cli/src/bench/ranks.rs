@@ -18,7 +18,7 @@ pub fn on_each_thread(
     if threads == 1 && device == DeviceKind::Cpu {
         return work(processes);
     }
-    let mut id = UniqueId::new()?.to_bytes();
+    let mut id = if processes.rank() == 0 { UniqueId::new()?.to_bytes() } else { [0; _] };
     processes.broadcast(&mut id, 0)?;
     let id = UniqueId::from_bytes(&id)?;
     let (first, size) = (processes.rank() * threads, processes.size() * threads);

@@ -11,11 +11,12 @@ mod table;
 
 pub use comm::Comm;
 pub use direct::Direct;
+pub(crate) use library::Phase;
 
 use ccl_core::{Error, ErrorKind, Rank, Result};
 use gate::Gate;
 use launcher::Launcher;
-use library::{Library, Phase};
+use library::Library;
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
@@ -41,6 +42,11 @@ impl Mpi {
     /// Whether an MPI library is in the process, initialised or not.
     pub fn is_loaded() -> bool {
         !Library::loaded().is_empty()
+    }
+
+    /// How far the process's MPI has come, if it has one. Any thread may ask, and no plug-in is needed.
+    pub(crate) fn phase() -> Option<Phase> {
+        Library::loaded().iter().map(Library::phase).max_by_key(|&phase| phase as u8)
     }
 
     /// The MPI that has been initialised and not finalised, if there is one.

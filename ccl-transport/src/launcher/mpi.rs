@@ -1,0 +1,27 @@
+//! Meeting through the program's MPI, which has taken over the launcher's store.
+
+use super::{Meeting, Place};
+use crate::UniqueId;
+use crate::fabric::mpi::{Mpi, Phase};
+use ccl_core::{Error, ErrorKind, Result, Settings, Transport};
+
+/// The MPI to meet through, if there is one.
+pub fn find(settings: &Settings) -> Result<Option<&'static Mpi>> {
+    if Mpi::phase() == Some(Phase::Finalized) {
+        let message = "MPI_Finalize has ended the session with the launcher: join before it";
+        return Err(Error::new(ErrorKind::InvalidUsage, message));
+    }
+    if settings.network.transport == Transport::Mpi {
+        return Mpi::start().map(Some);
+    }
+    // Nobody asked for MPI, so one that cannot be called, say for lack of its plug-in, is only passed over.
+    Ok(Mpi::running().unwrap_or(None))
+}
+
+pub fn meet(mpi: &'static Mpi, local_size: &str, settings: &Settings) -> Result<Meeting> {
+    let (rank, size) = mpi.world();
+    let place = Place::new(("MPI's rank", rank), ("MPI's size", size))?.with_local_size(local_size);
+    let mut id = if rank == 0 { place.new_id(settings)?.to_bytes() } else { [0; _] };
+    mpi.duplicate_world()?.broadcast(&mut id, 0)?;
+    Ok((UniqueId::from_bytes(&id)?, place))
+}
