@@ -143,7 +143,7 @@ fn bad_flags_are_named_once() {
         ("reduce -r 2", 1, "--root"),
         ("--device tpu", 2, "--device"),
         ("--device cuda --ranks 9", 1, "--device cuda is 8"),
-        ("-t 1000000", 1, "--nthreads"),
+        ("-t 4096", 1, "--nthreads"),
     ] {
         finish(&mut ccl(&format!("bench {flags}"))).assert_failure(code, &[name]);
     }
