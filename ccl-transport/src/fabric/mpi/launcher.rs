@@ -6,13 +6,11 @@ use ccl_core::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 use std::{env, fs, iter};
 
-/// The variables in which launchers give the number of ranks, with the only ABI that each can start. An `mpirun`
-/// may itself run under Slurm, so the order matters.
-const SIZES: [(&str, Option<Abi>); 3] = [
-    ("OMPI_COMM_WORLD_SIZE", Some(Abi::OpenMpi)),
-    ("PMI_SIZE", Some(Abi::Mpich)),
-    ("SLURM_STEP_NUM_TASKS", None),
-];
+/// The variables in which launchers give the number of ranks. An `mpirun` may run under Slurm, so it comes first.
+const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+/// Variables that only one family's launcher sets. Slurm starts either.
+const MARKS: [(&str, Abi); 2] = [("OMPI_COMM_WORLD_SIZE", Abi::OpenMpi), ("MPI_LOCALNRANKS", Abi::Mpich)];
 
 /// The programs that start ranks on a host.
 const DAEMONS: [&str; 6] = ["prterun", "prted", "orterun", "orted", "hydra_pmi_proxy", "pmi_proxy"];
@@ -29,10 +27,10 @@ pub struct Launcher {
 
 impl Launcher {
     pub fn detect() -> Self {
-        let found = SIZES.into_iter().find_map(|(variable, abi)| {
-            Some(Self { variable, size: env::var(variable).ok()?.trim().parse().ok()?, abi })
-        });
-        found.unwrap_or(Self { variable: "", size: 1, abi: None })
+        let size_in = |variable| Some((variable, env::var(variable).ok()?.trim().parse().ok()?));
+        let (variable, size) = SIZES.into_iter().find_map(size_in).unwrap_or(("", 1));
+        let abi = MARKS.into_iter().find_map(|(mark, abi)| env::var_os(mark).map(|_| abi));
+        Self { variable, size, abi }
     }
 
     /// Loads the library that the user names, or the one beside the launcher, or one on the loader's path.
@@ -49,7 +47,7 @@ impl Launcher {
         for path in beside.filter(|path| path.exists()).chain(names.clone().map(PathBuf::from)) {
             match Library::load(&path) {
                 Ok(library) => return Ok(library),
-                Err(error) => failures.push(error.to_string()),
+                Err(error) => failures.push(error),
             }
         }
         Err(Error::system("load an MPI library, which CCL_MPI_LIBRARY_PATH can name", failures.join("; ")))
@@ -58,8 +56,7 @@ impl Launcher {
     /// Some libraries end the process if they are initialised under a launcher that they don't know.
     pub fn check_library(&self, library: &Library) -> Result<()> {
         let abi = library.abi()?;
-        // MPICH can be built on PMIx, which Open MPI's launcher speaks, so that pair is judged by its world.
-        if abi == Abi::OpenMpi && self.abi == Some(Abi::Mpich) && self.size > 1 {
+        if self.size > 1 && self.abi.is_some_and(|own| own != abi) {
             return Err(self.stranger(&library.to_string()));
         }
         Ok(())
@@ -75,8 +72,8 @@ impl Launcher {
         Error::new(
             ErrorKind::InvalidUsage,
             format_args!(
-                "the launcher started {size} ranks ({variable}), but {library} doesn't belong to it and sees \
-                 only one: use that MPI's own launcher"
+                "the launcher started {size} ranks ({variable}), but {library} doesn't belong to it and cannot \
+                 see them: use that MPI's own launcher"
             ),
         )
     }

@@ -42,8 +42,8 @@ impl Library {
     }
 
     /// Loads a file, or a name from the dynamic loader's path.
-    pub fn load(path: &Path) -> Result<Self, libloading::Error> {
-        Self::open(path, 0)
+    pub fn load(path: &Path) -> Result<Self, String> {
+        Self::open(path, 0).map_err(loader_words)
     }
 
     fn open(path: &Path, flags: c_int) -> Result<Self, libloading::Error> {
@@ -97,7 +97,8 @@ impl Library {
 
     /// Makes its symbols global. A plug-in names no library, so that it serves every file of its ABI.
     pub fn publish(&self) -> Result<()> {
-        Self::open(&self.path, libc::RTLD_NOLOAD | RTLD_GLOBAL).map_err(|error| self.unusable(error))?;
+        Self::open(&self.path, libc::RTLD_NOLOAD | RTLD_GLOBAL)
+            .map_err(|error| self.unusable(loader_words(error)))?;
         // SAFETY: the name ends in a zero, and the address is only compared.
         let global = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"PMPI_Initialized".as_ptr()) };
         if global != self.initialized as *mut c_void {
@@ -115,6 +116,11 @@ impl Display for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.version(), self.path.display())
     }
+}
+
+/// The error itself says only which call failed.
+pub fn loader_words(error: libloading::Error) -> String {
+    std::error::Error::source(&error).unwrap_or(&error).to_string()
 }
 
 /// The loaded file that holds this code.

@@ -1,6 +1,6 @@
 //! Finding and loading the plug-in for an MPI library.
 
-use super::library::{Abi, Library, file_of};
+use super::library::{Abi, Library, file_of, loader_words};
 use super::table::{Table, VERSION};
 use ccl_core::Result;
 use libloading::os::unix::{Library as Handle, RTLD_LAZY, RTLD_NOW};
@@ -30,7 +30,7 @@ pub fn load(library: &Library) -> Result<&'static Table> {
         Handle::open(Some(path), RTLD_NOW)
             .and_then(|plugin| Ok(*ManuallyDrop::new(plugin).get::<*const Table>(b"CCL_MPI_PLUGIN\0")?))
     };
-    let table = table.map_err(|error| library.unusable(error))?;
+    let table = table.map_err(|error| library.unusable(loader_words(error)))?;
     // SAFETY: every version of the table starts with its number, and the rest is read only if that is ours.
     unsafe { (*table.cast::<u32>() == VERSION).then(|| &*table) }
         .filter(|table| table.handle_bytes == handle_bytes)
