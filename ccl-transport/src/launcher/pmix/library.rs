@@ -2,13 +2,15 @@
 
 use crate::launcher::ancestors;
 use ccl_core::{Error, Result};
-use libloading::os::unix::{Library as Loaded, RTLD_LOCAL, RTLD_NOW};
+use libloading::os::unix::{Library as Loaded, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::{io, ptr};
 
 const SONAME: &str = "libpmix.so.2";
+/// Open MPI 4 may have PMIx built into a component, whose own components expect to see its symbols.
+const LAUNCHERS_FILES: [(&str, c_int); 2] = [("libpmix.so", RTLD_LOCAL), ("mca_pmix_pmix3x.so", RTLD_GLOBAL)];
 
 /// `PMIX_RANK_WILDCARD`, under which the facts of the whole job are kept.
 pub const ALL_RANKS: u32 = u32::MAX - 1;
@@ -71,10 +73,11 @@ impl Library {
     /// launcher's, since it is sure to suit the server. It is never unloaded.
     pub fn load() -> Result<Self> {
         // SAFETY: libpmix's initialisers have no preconditions.
-        let open = |path: &Path, flags| unsafe { Loaded::open(Some(path), RTLD_NOW | RTLD_LOCAL | flags) };
-        let launchers = || open(&ancestors::library("libpmix.so")?, 0).ok();
+        let open = |path: &Path, flags| unsafe { Loaded::open(Some(path), RTLD_NOW | flags) };
+        let launchers =
+            || LAUNCHERS_FILES.iter().find_map(|&(name, scope)| open(&ancestors::library(name)?, scope).ok());
         let loaded = open(SONAME.as_ref(), libc::RTLD_NOLOAD).ok().or_else(launchers);
-        loaded.map_or_else(|| open(SONAME.as_ref(), 0), Ok).and_then(Self::bind).map_err(|error| {
+        loaded.map_or_else(|| open(SONAME.as_ref(), RTLD_LOCAL), Ok).and_then(Self::bind).map_err(|error| {
             let cause = std::error::Error::source(&error).unwrap_or(&error);
             let remedy = "put its folder in LD_LIBRARY_PATH";
             Error::system("load libpmix, which the launcher needs", format_args!("{cause}; {remedy}"))

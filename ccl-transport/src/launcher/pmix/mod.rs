@@ -5,6 +5,7 @@ mod library;
 
 use super::deadline::Deadline;
 use super::session::Store;
+use super::variables::is_set;
 use super::{Place, slurm};
 use crate::fabric::mpi::{Mpi, Phase};
 use ccl_core::Result;
@@ -20,14 +21,16 @@ const NAME: &str = "the launcher's PMIx server";
 struct Pmix {
     library: Library,
     place: Place,
-    /// Without one, each broadcast has a session of its own, in a child process.
+    /// Without one, each broadcast borrows MPI's, or until MPI has started opens one in a child process.
     session: Option<Process>,
 }
 
 pub fn open(deadline: Deadline) -> Result<Box<dyn Store>> {
     let library = Library::load()?;
     // Open MPI 5 cannot start while libpmix has a session, and libpmix 5 corrupts its heap in a second one.
+    // Open MPI 4 shares a session, and its launcher allows no second one.
     if Mpi::phase() == Some(Phase::Loaded)
+        && (is_set("PRTE_LAUNCHED") || slurm::offers_pmix())
         && let Ok(place) = place_in_variables()
     {
         return Ok(Box::new(Pmix { library, place, session: None }));
@@ -71,9 +74,13 @@ impl Store for Pmix {
             // A server may forget a rank's values when its session ends.
             library.fence(false).map(|()| value)
         };
-        match self.session {
-            Some(own) => apart::on_thread(deadline, move || broadcast(own)),
-            None => apart::in_child(deadline, || broadcast(library.init()?).inspect(|_| library.finalize())),
+        if let Some(own) = self.session {
+            return apart::on_thread(deadline, move || broadcast(own));
+        }
+        let visit = move || broadcast(library.init()?).inspect(|_| library.finalize());
+        match Mpi::phase() {
+            Some(Phase::Running) => apart::on_thread(deadline, visit),
+            _ => apart::in_child(deadline, visit),
         }
     }
 
