@@ -6,7 +6,8 @@ use ccl_core::Signature;
 ///
 /// From the lowest bit: 32 of sequence number, 8 of lane, one for point-to-point, and one for replies. The
 /// rest are zero, and free to name a communicator where several share links.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct Channel(u64);
 
 impl Channel {
@@ -43,6 +44,17 @@ impl Channel {
         (self.0 >> 40 == 0 && behind > 0).then(|| call - behind as u64)
     }
 
+    /// The first lane of the call that it belongs to.
+    #[inline]
+    pub(crate) fn call(self) -> Self {
+        Self(self.0 & (1 << 40 | u64::from(u32::MAX)))
+    }
+
+    #[inline]
+    pub(crate) fn is_reply(self) -> bool {
+        self == self.replies()
+    }
+
     /// The channel on which this one's receiver answers.
     #[inline]
     pub(crate) fn replies(self) -> Self {
@@ -57,4 +69,11 @@ pub struct Label {
     pub channel: Channel,
     /// The sender's call.
     pub signature: Signature,
+}
+
+impl Label {
+    /// For a message that is part of no call's data.
+    pub(crate) fn bare(channel: Channel) -> Self {
+        Self { channel, signature: Signature::default() }
+    }
 }

@@ -7,8 +7,8 @@
 //! A sender may instead *lend* its buffer. The receiver reads it with one copy, and replies how far it got.
 //! If the system denied the read, the sender stages the rest.
 
-use crate::shm::{Arrival, Reply};
-use crate::{Channel, Label, Links};
+use crate::message::{Arrival, Reply};
+use crate::{Channel, Label, Links, Want};
 use ccl_core::{Rank, Signature};
 
 /// The sending end of a transfer.
@@ -35,7 +35,9 @@ impl Outflow {
     pub fn may_send(&mut self, links: &mut Links, end: usize) -> bool {
         // Replies are taken before they are needed, because a waiting message holds up the reuse of its ring.
         while self.limit < self.total {
-            let Some(Reply::Limit(limit)) = links.take_reply(self.peer, self.channel.replies()) else {
+            let Some(Reply::Limit(limit)) =
+                links.take_reply(self.peer, self.channel.replies(), end > self.limit)
+            else {
                 break;
             };
             self.limit = limit;
@@ -61,7 +63,9 @@ impl Outflow {
 
     /// Once the receiver has finished with a loan, how many bytes it read. The rest must be sent.
     pub fn settle(&mut self, links: &mut Links) -> Option<usize> {
-        let Reply::Borrowed(read) = links.take_reply(self.peer, self.channel.replies())? else { return None };
+        let Reply::Borrowed(read) = links.take_reply(self.peer, self.channel.replies(), true)? else {
+            return None;
+        };
         if read < self.total {
             links.stop_lending(self.peer);
         }
@@ -96,15 +100,32 @@ impl Inflow {
         Self { peer, channel, total, window, limit: window, taken: 0, offset: 0, owed: None }
     }
 
-    /// What is left of the next message, if it has come.
+    /// Whether the next message is here.
+    pub fn has_come(&self, links: &Links) -> bool {
+        links.peek(self.peer, self.channel).is_some()
+    }
+
+    /// What is left of the next message, if it has come. The receiver can take `bytes` now. Unless `to` is null
+    /// they belong there, and may be put there at once if the sender has this `signature`.
+    ///
+    /// # Safety
+    /// As for [`Links::fetch`].
     #[inline]
-    pub fn peek(&self, links: &Links) -> Option<Arrival> {
-        let arrival = links.peek(self.peer, self.channel)?;
+    pub unsafe fn fetch(
+        &self,
+        links: &mut Links,
+        signature: Signature,
+        to: *mut u8,
+        bytes: usize,
+    ) -> Option<Arrival> {
+        let want = Want { label: Label { channel: self.channel, signature }, bytes, to };
+        // SAFETY: this function has the same terms.
+        let arrival = unsafe { links.fetch(self.peer, want) }?;
         links.prefetch_after(&arrival);
         Some(arrival.skip(self.offset))
     }
 
-    /// Takes the first `bytes` of what [`peek`](Self::peek) gave.
+    /// Takes the first `bytes` of what [`fetch`](Self::fetch) gave.
     #[inline]
     pub fn take(&mut self, links: &mut Links, arrival: Arrival, bytes: usize) {
         self.taken += bytes;

@@ -1,10 +1,30 @@
-//! Telling a forked child from the process that joined.
+//! Keeping a forked child away from what is its parent's.
 
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::AsRawFd;
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 /// How many forks lie between this process and the one that first loaded the library.
 static DEPTH: AtomicU32 = AtomicU32::new(0);
+
+/// A bit for each descriptor that a child must close, up to Linux's usual limit. Unused pages cost nothing.
+static PRIVATE: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; _];
+static PRIVATE_WORDS: AtomicUsize = AtomicUsize::new(0);
+
+extern "C" fn in_child() {
+    DEPTH.fetch_add(1, Relaxed);
+    for (index, word) in PRIVATE[..PRIVATE_WORDS.load(Relaxed)].iter().enumerate() {
+        let bits = word.swap(0, Relaxed);
+        for bit in (0..64).filter(|bit| bits >> bit & 1 != 0) {
+            // SAFETY: a `Private` owns the descriptor, and leaves it alone in a child.
+            unsafe { libc::close(index as i32 * 64 + bit) };
+        }
+    }
+}
 
 /// Remembers the process that made it. Asking costs one load, where `getpid` is a system call.
 #[derive(Clone, Copy)]
@@ -12,11 +32,8 @@ pub struct Origin(u32);
 
 impl Origin {
     pub fn here() -> Self {
-        extern "C" fn in_child() {
-            DEPTH.fetch_add(1, Relaxed);
-        }
         static WATCH: Once = Once::new();
-        // SAFETY: the handler only changes an atomic, which is allowed in a freshly forked child.
+        // SAFETY: the handler only changes atomics and closes descriptors, which a freshly forked child may.
         WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
         Self(DEPTH.load(Relaxed))
     }
@@ -24,5 +41,113 @@ impl Origin {
     #[inline]
     pub fn is_here(self) -> bool {
         self.0 == DEPTH.load(Relaxed)
+    }
+}
+
+/// A value that a forked child never drops, because the threads or the library state behind it are missing there.
+pub struct Uninherited<T>(ManuallyDrop<T>, Origin);
+
+impl<T> Uninherited<T> {
+    pub fn new(value: T) -> Self {
+        Self(ManuallyDrop::new(value), Origin::here())
+    }
+}
+
+impl<T> Deref for Uninherited<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Uninherited<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T> Drop for Uninherited<T> {
+    fn drop(&mut self) {
+        if self.1.is_here() {
+            // SAFETY: nothing uses the value after this.
+            unsafe { ManuallyDrop::drop(&mut self.0) }
+        }
+    }
+}
+
+/// A socket that is closed in forked children. Held open there, it would hide this process's death.
+pub struct Private<T: AsRawFd>(Uninherited<T>);
+
+impl<T: AsRawFd> Private<T> {
+    pub fn new(socket: T) -> Self {
+        let private = Self(Uninherited::new(socket));
+        let (index, bit) = private.mark();
+        if let Some(word) = PRIVATE.get(index) {
+            PRIVATE_WORDS.fetch_max(index + 1, Relaxed);
+            word.fetch_or(bit, Relaxed);
+        }
+        private
+    }
+
+    /// The same socket as another type.
+    pub fn map<U: AsRawFd>(self, convert: impl FnOnce(T) -> io::Result<U>) -> io::Result<Private<U>> {
+        let mut this = ManuallyDrop::new(self);
+        this.unmark();
+        // SAFETY: `this` is neither used nor dropped again.
+        convert(unsafe { ManuallyDrop::take(&mut this.0.0) }).map(Private::new)
+    }
+
+    fn unmark(&self) {
+        let (index, bit) = self.mark();
+        if let Some(word) = PRIVATE.get(index).filter(|_| self.0.1.is_here()) {
+            word.fetch_and(!bit, Relaxed);
+        }
+    }
+
+    fn mark(&self) -> (usize, u64) {
+        let number = self.as_raw_fd() as usize;
+        (number / 64, 1 << (number % 64))
+    }
+}
+
+impl<T: AsRawFd> Deref for Private<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: AsRawFd> DerefMut for Private<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T: AsRawFd> Drop for Private<T> {
+    fn drop(&mut self) {
+        self.unmark();
+    }
+}
+
+/// A static of which a forked child gets a fresh one, whatever locks were held at the fork.
+pub struct PerProcess<T>(AtomicPtr<(Origin, T)>);
+
+impl<T: Default + Sync> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn get(&self) -> &T {
+        loop {
+            let current = self.0.load(Acquire);
+            // SAFETY: only leaked boxes are stored.
+            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|(origin, _)| origin.is_here()) {
+                return value;
+            }
+            let fresh = Box::leak(Box::new((Origin::here(), T::default())));
+            _ = self.0.compare_exchange(current, fresh, AcqRel, Acquire);
+        }
     }
 }

@@ -5,19 +5,34 @@
 
 mod backoff;
 mod channel;
+mod directory;
 pub mod fabric;
 mod flow;
 mod fork;
 mod id;
+mod join;
+mod key;
 pub mod launcher;
+mod links;
 pub mod machine;
+mod message;
+mod net;
 pub mod nic;
-mod rendezvous;
+mod process;
+mod roster;
+mod service;
+mod session;
 mod shm;
+mod worker;
 
 pub use backoff::Backoff;
 pub use channel::{Channel, Label};
 pub use flow::{Inflow, Outflow};
 pub use id::UniqueId;
-pub use rendezvous::TICK;
-pub use shm::{Arrival, Doorbell, INLINE_BYTES, Links, Membership, PeerState, Roster, Space, join};
+pub use join::{JOIN_TIMEOUT, MOST_RANKS_ON_HOST, Membership, TICK, WARN_AFTER, join};
+pub use links::Links;
+pub use machine::settings_from_env;
+pub use message::{Arrival, INLINE_BYTES, Room, Space};
+pub use net::Want;
+pub use roster::{PeerState, Roster};
+pub use shm::Doorbell;

@@ -1,7 +1,7 @@
-//! What Linux says about the CPUs that the calling thread may use.
+//! What Linux says about where the calling thread runs.
 
 use bytemuck::{Pod, Zeroable};
-use ccl_core::{Caches, Topology};
+use ccl_core::{Caches, Result, Settings, Topology};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use std::collections::HashSet;
 use std::fs;
@@ -49,23 +49,75 @@ impl Placement {
         self.node.try_into().ok()
     }
 
-    /// What the placements of all ranks, in rank order, add up to.
-    pub fn topology(all: &[Self]) -> Topology {
-        let cpus_in_word =
-            |word| all.iter().fold(0u64, |union, rank| union | rank.cpus[word]).count_ones() as usize;
-        let cpus: usize = (0..CpuSet::MAX_CPU / 64).map(cpus_in_word).sum();
+    /// One placement that may use all that these may.
+    pub(crate) fn merged(all: &[Self]) -> Self {
         let mut cgroups = HashSet::new();
-        let quota: f64 = all.iter().filter(|rank| cgroups.insert(rank.cgroup)).map(|rank| rank.quota).sum();
         let least = |size: fn(&Caches) -> usize| all.iter().map(|rank| size(&rank.caches)).min().unwrap_or(0);
-        let caches = Caches {
-            l1: least(|c| c.l1),
-            l2: least(|c| c.l2),
-            last: least(|c| c.last),
-            sharers: least(|c| c.sharers),
-        };
-        let nodes: Vec<_> = all.iter().map(Self::node).collect();
-        Topology::new(&nodes, cpus.min(quota as usize).max(1), caches)
+        Self {
+            cpus: std::array::from_fn(|word| all.iter().fold(0, |union, rank| union | rank.cpus[word])),
+            caches: Caches {
+                l1: least(|c| c.l1),
+                l2: least(|c| c.l2),
+                last: least(|c| c.last),
+                sharers: least(|c| c.sharers),
+            },
+            node: -1,
+            cgroup: all.first().map_or(0, |rank| rank.cgroup),
+            quota: all.iter().filter(|rank| cgroups.insert(rank.cgroup)).map(|rank| rank.quota).sum(),
+        }
     }
+
+    /// How many cores it can keep busy.
+    pub(crate) fn cores(&self) -> usize {
+        let cpus: u32 = self.cpus.iter().map(|word| word.count_ones()).sum();
+        (cpus as usize).min(self.quota as usize).max(1)
+    }
+
+    /// What the placements of all ranks on one host, in rank order, add up to.
+    pub fn topology(all: &[Self]) -> Topology {
+        let (nodes, merged): (Vec<_>, _) = (all.iter().map(Self::node).collect(), Self::merged(all));
+        Topology::new(&nodes, merged.cores(), merged.caches)
+    }
+}
+
+/// The hardware that a rank shares with others of its communicator, be they in other containers.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// The ranks that run on it.
+    pub ranks: usize,
+    /// The cores that they can use together.
+    pub cores: usize,
+    /// The smallest caches that any of them has.
+    pub caches: Caches,
+}
+
+impl Machine {
+    pub(crate) fn new(ranks: usize, placements: &[Placement]) -> Self {
+        let merged = Placement::merged(placements);
+        Self { ranks, cores: merged.cores(), caches: merged.caches }
+    }
+
+    /// Whether ranks outnumber cores, so that one that spins holds another up.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.ranks > self.cores
+    }
+}
+
+/// This host's name, which is for messages only: it need be neither unique nor known to any resolver.
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// Tells this running kernel from all others. Containers on one machine have the same.
+pub(crate) fn boot_id() -> String {
+    read("/proc/sys/kernel/random/boot_id").unwrap_or_else(host_name)
+}
+
+/// The `CCL_*` settings in this process's environment.
+pub fn settings_from_env() -> Result<Settings> {
+    let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
+    Settings::parse(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
 }
 
 /// The CPUs that the calling thread may run on, in rising order.

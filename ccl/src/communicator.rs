@@ -3,14 +3,11 @@
 use crate::executor::Executor;
 use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
-use crate::{Call, environment};
-use ccl_core::{Error, ErrorKind, MAX_RANKS, Rank, Result, Settings, Topology};
+use crate::Call;
+use ccl_core::{Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Settings, Topology};
 use ccl_transport::UniqueId;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fmt, panic, thread};
-
-pub(crate) const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// One rank's membership in a set of ranks that communicate.
 ///
@@ -31,7 +28,7 @@ impl Communicator {
     ///
     /// The library reads the calling thread's CPU affinity here, so bind the thread first.
     pub fn join(id: &UniqueId, rank: Rank, size: usize) -> Result<Self> {
-        Self::join_with(id, rank, size, &environment::settings_from_env()?)
+        Self::join_with(id, rank, size, &ccl_transport::settings_from_env()?)
     }
 
     /// [`join`](Self::join), with these settings.
@@ -40,7 +37,7 @@ impl Communicator {
     }
 
     /// [`join_with`](Self::join_with), as a rank that can also [`enqueue`](Self::enqueue) calls on `device`.
-    /// All ranks must join this way, and there may be at most [`gpu::MAX_RANKS`].
+    /// All ranks must join this way, on one host, and there may be at most [`gpu::MAX_RANKS`].
     pub fn join_on(
         device: &Device,
         id: &UniqueId,
@@ -48,7 +45,9 @@ impl Communicator {
         size: usize,
         settings: &Settings,
     ) -> Result<Self> {
-        Self::join_anywhere(Some(device), id, rank, size, settings)
+        let mut settings = settings.clone();
+        settings.network.isolates_ranks = false;
+        Self::join_anywhere(Some(device), id, rank, size, &settings)
     }
 
     fn join_anywhere(
@@ -62,8 +61,10 @@ impl Communicator {
         if rank >= size {
             return Err(Error::argument(format_args!("rank is {rank}, but the ranks are 0 to {}", size - 1)));
         }
-        let log = Log::open(settings, rank)?;
-        let membership = ccl_transport::join(id, rank, size, settings.timeout.unwrap_or(JOIN_TIMEOUT))?;
+        let log = Arc::new(Log::open(settings, rank)?);
+        let warnings = log.clone();
+        let warn = Arc::new(move |line: String| warnings.write(LogLevel::Warn, line));
+        let membership = ccl_transport::join(id, rank, size, settings, warn)?;
         let executor = Arc::new(Executor::new(membership, rank, settings, log));
         let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
         Ok(Self { gpu: device.map(attach).transpose()?, executor })
@@ -79,8 +80,8 @@ impl Communicator {
     /// Runs `work` on `size` new threads, as the ranks of one communicator, and returns their results in rank
     /// order. If any fails it returns the lowest such rank's error.
     pub fn run_threads<T: Send>(size: usize, work: impl Fn(&Self) -> Result<T> + Sync) -> Result<Vec<T>> {
-        check_size(size, MAX_RANKS)?;
-        let (id, work) = (&UniqueId::new()?, &work);
+        check_size(size, ccl_transport::MOST_RANKS_ON_HOST)?;
+        let (id, work) = (&UniqueId::local()?, &work);
         thread::scope(|scope| {
             let ranks: Vec<_> =
                 (0..size).map(|rank| scope.spawn(move || work(&Self::join(id, rank, size)?))).collect();

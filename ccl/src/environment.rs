@@ -1,15 +1,9 @@
-//! What the library learns from the process's environment and from the machine.
+//! What the library learns from the machine.
 
-use ccl_core::{Caches, Result, Settings};
+use ccl_core::Caches;
 use ccl_device::cpu::Kernels;
+use ccl_transport::fabric::ofi;
 use ccl_transport::machine::{self, Placement};
-use std::env;
-
-/// The `CCL_*` settings in this process's environment.
-pub fn settings_from_env() -> Result<Settings> {
-    let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
-    Settings::parse(env::vars_os().map(|(name, value)| (text(name), text(value))))
-}
 
 /// The machine, as the calling thread may use it.
 #[derive(Clone, Debug)]
@@ -36,7 +30,7 @@ impl Host {
             cores: topology.cores(),
             caches: topology.caches(),
             kernels: Kernels::available().iter().map(Kernels::to_string).collect(),
-            transports: vec!["shared memory".into()],
+            transports: ["shared memory".into(), "TCP".into()].into_iter().chain(ofi::describe()).collect(),
         }
     }
 }

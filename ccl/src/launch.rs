@@ -1,6 +1,5 @@
 //! Starting ranks, and being started as one.
 
-use crate::communicator::JOIN_TIMEOUT;
 use crate::settings_from_env;
 use ccl_core::{Rank, Result};
 use ccl_transport::UniqueId;
@@ -26,5 +25,5 @@ pub fn launch_variables(id: &UniqueId, rank: Rank, size: usize) -> Vec<(&'static
 /// All of them must call it, once for each communicator, and it may wait until all have.
 pub fn launched_as() -> Result<(UniqueId, Rank, usize)> {
     let settings = settings_from_env()?;
-    launcher::meet(&settings, settings.timeout.unwrap_or(JOIN_TIMEOUT))
+    launcher::meet(&settings, settings.timeout.unwrap_or(ccl_transport::JOIN_TIMEOUT))
 }

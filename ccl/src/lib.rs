@@ -44,9 +44,9 @@ pub use ccl_core::{
 };
 pub use ccl_core::{Network, Override, Rank, Result, Seat, Settings, Topology};
 pub use ccl_core::{NetworkSettings, NicPolicy, Secret, Transport};
-pub use ccl_transport::UniqueId;
+pub use ccl_transport::{UniqueId, settings_from_env};
 pub use communicator::Communicator;
-pub use environment::{Host, settings_from_env};
+pub use environment::Host;
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use launch::{is_launched, launch_variables, launched_as};

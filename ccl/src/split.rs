@@ -25,16 +25,20 @@ impl Communicator {
     /// ```
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
         let settings = &self.executor.settings;
-        let offered_id = UniqueId::new()?.to_bytes();
         let color_code = color.map_or(-1, i64::from);
         let choices = self.executor.gather_all([color_code, key.into()])?;
-        let ids = self.executor.gather_all(offered_id)?;
+        let mut members = Vec::from_iter((0..self.size()).filter(|&rank| choices[rank][0] == color_code));
+        members.sort_by_key(|&rank| (choices[rank][1], rank));
+        let offered_id = match self.topology().hosts().len() {
+            _ if color.is_none() || members[0] != self.rank() => Ok([0; UniqueId::BYTES]),
+            1 => UniqueId::local().map(|id| id.to_bytes()),
+            _ => UniqueId::hosted(settings).map(|id| id.to_bytes()),
+        };
+        let ids = self.executor.gather_all(offered_id.map_err(|error| self.executor.fail(error))?)?;
         if color.is_none() {
             return Ok(None);
         }
 
-        let mut members = Vec::from_iter((0..self.size()).filter(|&rank| choices[rank][0] == color_code));
-        members.sort_by_key(|&rank| (choices[rank][1], rank));
         let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let id = UniqueId::from_bytes(&ids[members[0]])?;
         match self.device() {

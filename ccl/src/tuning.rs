@@ -1,15 +1,25 @@
 //! The sizes at which the way of moving bytes changes. None of them changes a result.
 
 use crate::job::Job;
-use ccl_core::{Algorithm, Collective, Settings, Topology};
+use ccl_core::plan::Port;
+use ccl_core::{Algorithm, Collective, Rank, Settings, Topology};
 use ccl_device::cpu::Kernels;
 use ccl_transport::Links;
+use ccl_transport::machine::Machine;
+
+/// How far a transfer between hosts may be ahead: what 100 Gb/s carries in a third of a millisecond.
+const REMOTE_WINDOW: usize = 4 << 20;
+/// Where a rank may hear from every other at once, their windows together stay near this.
+const ALL_REMOTE_WINDOWS: usize = 256 << 20;
 
 /// The thresholds of one communicator, from its machine.
 pub struct Tuning {
     slot_bytes: usize,
     window_fragments: usize,
     short_fragment: usize,
+    packet_bytes: usize,
+    /// The window between hosts in a collective with a block for each rank.
+    shared_remote_window: usize,
     /// This rank's share of the last cache.
     cache_share: usize,
     /// By collective.
@@ -19,32 +29,80 @@ pub struct Tuning {
 /// How one call moves its bytes.
 #[derive(Clone, Copy)]
 pub struct Protocol {
-    /// The most bytes in one message. All ranks agree on it.
-    pub fragment: usize,
-    /// How many bytes a sender may be ahead. All ranks agree on it too.
-    pub window: usize,
+    local: Pace,
+    remote: Pace,
     /// Whether the output is written past the cache, which it would only flush.
     pub streams: bool,
     /// The size from which a block is lent to its receiver, and not staged.
     pub lend_from: usize,
 }
 
+/// How a transfer is cut up on one kind of link.
+#[derive(Clone, Copy)]
+struct Pace {
+    /// The most bytes in one message.
+    fragment: usize,
+    /// How many bytes a sender may be ahead. Both ends agree on it.
+    window: usize,
+}
+
+impl Protocol {
+    /// The most bytes in one message to all of `ports`, or in one step of a task that sends to none.
+    #[inline]
+    pub fn fragment(&self, links: &Links, ports: &[Port]) -> usize {
+        let fragments = ports.iter().map(|port| self.pace(links, port.peer).fragment);
+        if self.remote.fragment == 0 {
+            self.local.fragment
+        } else {
+            fragments.min().unwrap_or(self.longest_fragment())
+        }
+    }
+
+    pub fn longest_fragment(&self) -> usize {
+        self.local.fragment.max(self.remote.fragment)
+    }
+
+    #[inline]
+    pub fn window(&self, links: &Links, peer: Rank) -> usize {
+        self.pace(links, peer).window
+    }
+
+    #[inline]
+    fn pace(&self, links: &Links, peer: Rank) -> Pace {
+        if links.is_remote(peer) { self.remote } else { self.local }
+    }
+}
+
 impl Tuning {
-    pub fn new(topology: &Topology, links: &Links, kernels: Kernels, settings: &Settings) -> Self {
-        let caches = topology.caches();
+    pub fn new(
+        topology: &Topology,
+        machine: Machine,
+        links: &Links,
+        kernels: Kernels,
+        settings: &Settings,
+    ) -> Self {
+        // Between hosts, the receiver of such a block may have to pass it on, and so needs it in a slot.
+        let is_passed_on = |collective: Collective| {
+            topology.hosts().len() > 1
+                && matches!(collective.even(), Collective::Allgather | Collective::Broadcast)
+        };
+        let caches = machine.caches;
         let lend_from = |&collective: &Collective| match settings.single_copy_from {
-            _ if collective.reduces() => usize::MAX,
+            _ if collective.reduces() || is_passed_on(collective) => usize::MAX,
             Some(bytes) => bytes,
-            None if lending_pays(collective, topology, kernels) => caches.l2 / 8,
+            None if lending_pays(collective, machine, kernels) => caches.l2 / 8,
             None => usize::MAX,
         };
-        let last_caches = topology.cores().min(topology.size()).div_ceil(caches.sharers);
-        let cache_share = caches.last * last_caches / topology.size();
+        let last_caches = machine.cores.min(machine.ranks).div_ceil(caches.sharers);
         Self {
-            slot_bytes: links.fragment_bytes(),
+            slot_bytes: links.slot_bytes(),
             window_fragments: links.window_fragments(),
-            short_fragment: (caches.l2 / 32).next_multiple_of(4096),
-            cache_share,
+            // Ranks of one host must agree on their windows, and so take this from what all know.
+            short_fragment: (topology.caches().l2 / 32).next_multiple_of(4096),
+            packet_bytes: links.packet_bytes().unwrap_or(0),
+            shared_remote_window: (ALL_REMOTE_WINDOWS / topology.size())
+                .clamp(REMOTE_WINDOW / 8, REMOTE_WINDOW),
+            cache_share: caches.last * last_caches / machine.ranks,
             lend_from: Collective::ALL.iter().map(lend_from).collect(),
         }
     }
@@ -59,9 +117,12 @@ impl Tuning {
             _ => 2 * self.short_fragment,
         };
         let fragment = fragment.min(self.slot_bytes);
+        let has_few_peers = job.collective.is_point_to_point()
+            || matches!(job.collective, Collective::Allreduce | Collective::Reduce | Collective::Broadcast);
+        let remote_window = if has_few_peers { REMOTE_WINDOW } else { self.shared_remote_window };
         Protocol {
-            fragment,
-            window: fragment * self.window_fragments,
+            local: Pace { fragment, window: fragment * self.window_fragments },
+            remote: Pace { fragment: self.packet_bytes, window: remote_window },
             streams: footprint >= self.cache_share,
             // In a tree the receiver passes the data on, and so needs it in a slot.
             lend_from: if algorithm == Algorithm::Flat {
@@ -79,10 +140,9 @@ fn is_one_way(collective: Collective) -> bool {
 
 /// The kernel's one copy pins every page, which costs more than a second copy through slots that stay in the
 /// cache. That leaves two cases for it.
-fn lending_pays(collective: Collective, topology: &Topology, kernels: Kernels) -> bool {
+fn lending_pays(collective: Collective, machine: Machine, kernels: Kernels) -> bool {
     // The root would stage every block while the others wait.
-    let spreads_work =
-        collective.even() == Collective::Scatter && topology.size() > 3 && !topology.is_crowded();
+    let spreads_work = collective.even() == Collective::Scatter && machine.ranks > 3 && !machine.is_crowded();
     // Slots don't come back warm, so the sender would have to fetch each line that it overwrites.
     let spares_fetches = is_one_way(collective) && !kernels.stages_without_fetching(usize::MAX);
     spreads_work || spares_fetches

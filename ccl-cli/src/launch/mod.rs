@@ -43,7 +43,7 @@ pub fn rank_count() -> RangedU64ValueParser<usize> {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     check_settings()?;
-    let id = UniqueId::new()?;
+    let id = UniqueId::local()?;
     let shares =
         if arguments.no_bind { None } else { binding::shares(&Host::detect().cpus, arguments.ranks) };
     let signals = Signals::intercept().context("cannot intercept signals")?;

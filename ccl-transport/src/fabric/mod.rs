@@ -12,7 +12,7 @@ use std::os::fd::BorrowedFd;
 /// One rank's access to a fabric through one NIC, for one communicator.
 ///
 /// Packets arrive whole and once, in any order, and only from the communicator's ranks. No method blocks. Once
-/// the endpoint is dropped, it no longer touches any packet.
+/// the endpoint is [closed](Self::close), it no longer touches any packet.
 pub trait Endpoint: Send {
     /// What it can take. It never changes.
     fn limits(&self) -> Limits;
@@ -42,6 +42,11 @@ pub trait Endpoint: Send {
 
     /// Says how the caller may wait for the next completion.
     fn wait(&mut self) -> Wait<'_>;
+
+    /// Drops it. Returns false if the library could not let go of some packet, whose memory must then be leaked.
+    fn close(self: Box<Self>) -> bool {
+        true
+    }
 }
 
 /// The bounds of an [`Endpoint`].

@@ -12,7 +12,7 @@ const ARMED: u32 = 1;
 
 /// One rank's bell. Any number of its threads may sleep on it. All zeroes is a valid bell.
 #[repr(C, align(128))]
-#[cfg_attr(loom, derive(Default))]
+#[cfg_attr(ccl_loom, derive(Default))]
 pub struct Doorbell(Futex);
 
 impl Doorbell {
@@ -40,6 +40,10 @@ impl Doorbell {
         }
     }
 
+    pub(crate) fn ring(&self) {
+        Self::ring_all([self].into_iter());
+    }
+
     /// Whether a thread seems to be asleep. Without a fence the answer may be out of date.
     #[inline]
     pub(crate) fn seems_armed(&self) -> bool {
@@ -55,7 +59,7 @@ impl Doorbell {
     }
 }
 
-#[cfg(all(test, loom))]
+#[cfg(all(test, ccl_loom))]
 mod model_check {
     use super::super::sync::AtomicU32;
     use super::*;
@@ -75,7 +79,7 @@ mod model_check {
             };
             let wake = |(bell, work): &(Doorbell, AtomicU32)| {
                 work.fetch_add(1, Relaxed);
-                Doorbell::ring_all([bell].into_iter());
+                bell.ring();
             };
             let threads: Vec<_> = (1..sleepers + wakers as usize)
                 .map(|thread| {

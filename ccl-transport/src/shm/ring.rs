@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The cells in a ring.
-pub const CELLS: u32 = if cfg!(loom) { 2 } else { 32 };
+pub const CELLS: u32 = if cfg!(ccl_loom) { 2 } else { 32 };
 
 /// Counts start here, so that every ring crosses their wrap early. Zeroed stamps stay invalid for a whole lap.
 const START: u32 = 0u32.wrapping_sub(2 * CELLS);
@@ -30,7 +30,7 @@ struct Cell<T> {
 
 /// What the consumer writes.
 #[repr(align(128))]
-#[cfg_attr(loom, derive(Default))]
+#[cfg_attr(ccl_loom, derive(Default))]
 struct Feedback {
     /// Counted from zero, not from [`START`].
     released: AtomicU32,
@@ -189,7 +189,7 @@ impl<T> Consumer<T> {
     }
 }
 
-#[cfg(all(test, loom))]
+#[cfg(all(test, ccl_loom))]
 mod model_check {
     use super::*;
 

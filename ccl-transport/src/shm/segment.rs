@@ -1,77 +1,62 @@
-//! The layout of the shared file.
+//! The part of a host's shared file through which its ranks move data. It follows the [lobby](super::lobby).
 //!
-//! It holds a header, a record for each rank, and a region for each rank with its slots and the rings that
-//! lead to it. Pages take memory only once touched, so pairs that never talk cost nothing.
+//! Each rank has a region with its slots and the rings that lead to it. Pages take memory only once touched, so
+//! pairs that never talk cost nothing. Here ranks are numbered among those of their host.
 
-use super::message::Message;
+use super::Lobby;
 use super::ring::Ring;
-use super::roster::{Header, Record};
 use super::slots::{self, Slot};
-use ccl_core::{Caches, Error, Rank, Result};
+use crate::message::Message;
+use ccl_core::{Error, Rank, Result};
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{MemfdFlags, memfd_create};
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 /// The largest page size in use, so that each rank's region can be placed on its own.
-const PAGE: usize = 64 << 10;
-/// The geometry comes first, as two words.
-const HEADER_OFFSET: usize = 128;
-const RECORDS_OFFSET: usize = (HEADER_OFFSET + size_of::<Header>()).next_multiple_of(align_of::<Record>());
+pub const PAGE: usize = 64 << 10;
 
-/// The shared file, mapped.
+/// The regions, mapped.
 pub struct Segment {
     map: MmapRaw,
     layout: Layout,
 }
 
+/// Where the regions lie.
 #[derive(Clone, Copy)]
-struct Layout {
+pub struct Layout {
     ranks: usize,
     slot_bytes: usize,
-    regions_offset: usize,
+    /// In the file.
+    start: usize,
     /// Within a region.
     rings_offset: usize,
     region_bytes: usize,
 }
 
 impl Layout {
-    fn new([ranks, slot_bytes]: [usize; 2]) -> Self {
-        let regions_offset = (RECORDS_OFFSET + ranks * size_of::<Record>()).next_multiple_of(PAGE);
+    pub fn new(lobby: &Lobby, ranks: usize, slot_bytes: usize) -> Self {
         let rings_offset = slots::slot_count(ranks) * slot_bytes;
         let region_bytes = (rings_offset + ranks * size_of::<Ring<Message>>()).next_multiple_of(PAGE);
-        Self { ranks, slot_bytes, regions_offset, rings_offset, region_bytes }
+        Self { ranks, slot_bytes, start: lobby.bytes(), rings_offset, region_bytes }
+    }
+
+    /// Where the last region ends in the file.
+    pub fn end(&self) -> u64 {
+        (self.start + self.region(self.ranks)) as u64
     }
 
     #[inline]
     fn region(&self, rank: Rank) -> usize {
-        self.regions_offset + rank * self.region_bytes
+        rank * self.region_bytes
     }
 }
 
 impl Segment {
-    /// A new file for `ranks` ranks. It has no name, so it goes when the last of them does.
-    pub fn create(ranks: usize, caches: Caches) -> Result<File> {
-        let geometry = [ranks, slots::slot_bytes(ranks, caches)];
-        let create = || -> std::io::Result<File> {
-            let file = File::from(memfd_create("ccl-rs", MemfdFlags::CLOEXEC)?);
-            file.set_len(Layout::new(geometry).region(ranks) as u64)?;
-            file.write_all_at(bytemuck::bytes_of(&geometry), 0)?;
-            Ok(file)
-        };
-        create().map_err(|error| Error::system("create shared memory", error))
-    }
-
-    /// Maps a file that `create` made.
-    pub fn map(file: &File) -> Result<Self> {
-        let map = || -> std::io::Result<Self> {
-            let mut geometry = [0; 2];
-            file.read_exact_at(bytemuck::bytes_of_mut(&mut geometry), 0)?;
-            let layout = Layout::new(geometry);
-            Ok(Self { map: MmapOptions::new().len(layout.region(layout.ranks)).map_raw(file)?, layout })
-        };
-        map().map_err(|error| Error::system("map shared memory", error))
+    /// Maps a file that reaches to the layout's end.
+    pub fn map(file: &File, layout: Layout) -> Result<Self> {
+        let map =
+            MmapOptions::new().offset(layout.start as u64).len(layout.region(layout.ranks)).map_raw(file);
+        Ok(Self { map: map.map_err(|error| Error::system("map shared memory", error))?, layout })
     }
 
     /// Asks that `rank`'s region lie on `node`, whichever rank touches it first.
@@ -100,17 +85,6 @@ impl Segment {
     fn at<T>(&self, offset: usize) -> *mut T {
         debug_assert!(offset + size_of::<T>() <= self.map.len());
         self.map.as_mut_ptr().wrapping_add(offset).cast()
-    }
-
-    pub fn header(&self) -> &Header {
-        // SAFETY: it lies in the mapping, is valid as zeroes, and changes only through atomics.
-        unsafe { &*self.at(HEADER_OFFSET) }
-    }
-
-    #[inline]
-    pub fn records(&self) -> &[Record] {
-        // SAFETY: as for the header.
-        unsafe { std::slice::from_raw_parts(self.at(RECORDS_OFFSET), self.ranks()) }
     }
 
     pub fn ring(&self, from: Rank, to: Rank) -> NonNull<Ring<Message>> {

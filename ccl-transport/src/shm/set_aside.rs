@@ -1,7 +1,7 @@
 //! Messages that were moved out of a ring to let later ones through. They are older than any still in it.
 
-use super::message::Head;
 use crate::Channel;
+use crate::message::Head;
 use std::collections::{HashMap, VecDeque};
 
 /// How much of one class is kept before its sender is asked to pause. It is more than one call can have on its

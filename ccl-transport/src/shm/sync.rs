@@ -1,11 +1,11 @@
-//! The primitives of the ring and the doorbell: the real ones, or under `--cfg loom` the model checker's.
+//! The primitives of the ring and the doorbell: the real ones, or under `--cfg ccl_loom` the model checker's.
 
-#[cfg(loom)]
+#[cfg(ccl_loom)]
 pub use model::*;
-#[cfg(not(loom))]
+#[cfg(not(ccl_loom))]
 pub use real::*;
 
-#[cfg(not(loom))]
+#[cfg(not(ccl_loom))]
 mod real {
     use rustix::thread::futex;
     pub use std::sync::atomic::{AtomicU32, fence};
@@ -42,7 +42,7 @@ mod real {
     }
 }
 
-#[cfg(loom)]
+#[cfg(ccl_loom)]
 mod model {
     pub use loom::cell::UnsafeCell;
     pub use loom::sync::atomic::{AtomicU32, fence};

@@ -1,6 +1,7 @@
 //! Advancing calls until they finish, and waiting while they can't.
 
 use super::pipeline::Pipeline;
+use super::straight::Patience;
 use super::watch::Watch;
 use super::{Executor, Start};
 use crate::job::Job;
@@ -65,6 +66,7 @@ impl<'a> Strand<'a> {
         };
         let moved =
             pipeline.sweep(executor, &mut state.links)? || is_stalled && pipeline.make_room(&mut state.links);
+        let moved = state.links.take_activity() || moved;
         if moved && !pipeline.is_finished() {
             state.links.wake_peers_if_asleep();
         } else {
@@ -93,7 +95,7 @@ impl Drop for Strand<'_> {
 /// Runs all strands until each has finished or failed.
 #[inline(never)]
 pub fn drive(strands: &mut [Strand]) -> Result<()> {
-    let crowded = strands.iter().any(|strand| strand.executor.topology.is_crowded());
+    let crowded = strands.iter().any(|strand| strand.executor.patience == Patience::Yield);
     let (mut backoff, mut watch) = (Backoff::new(crowded), Watch::default());
     while !strands.iter().all(Strand::is_over) {
         if poll(strands, backoff.is_stalled())
@@ -117,13 +119,16 @@ fn poll(strands: &mut [Strand], is_stalled: bool) -> bool {
 fn sleep(strands: &mut [Strand], watch: &mut Watch, waited: Duration) -> bool {
     let mut waiting = strands.iter().filter(|strand| !strand.is_over()).map(|strand| strand.executor);
     let Some(first) = waiting.next() else { return true };
-    let tick = if waiting.all(|other| std::ptr::eq(other, first)) { TICK } else { SHARED_TICK };
+    let mut tick = if waiting.all(|other| std::ptr::eq(other, first)) { TICK } else { SHARED_TICK };
     let ticket = first.roster.doorbell().arm();
     let round = watch.next_round(waited);
     for strand in strands.iter_mut() {
         if let Some(pipeline) = &mut strand.running {
             // A peer may send its last message and leave between a poll and this look. So the look comes first.
-            strand.verdict = round.examine(strand.executor, pipeline).err();
+            match round.examine(strand.executor, pipeline) {
+                Ok(longest_sleep) => tick = tick.min(longest_sleep),
+                Err(verdict) => strand.verdict = Some(verdict),
+            }
             pipeline.starve();
         }
     }

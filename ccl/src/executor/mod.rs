@@ -15,7 +15,6 @@ mod straight;
 mod watch;
 
 pub use drive::{Strand, drive};
-pub use watch::WARN_AFTER;
 
 use crate::Call;
 use crate::job::Job;
@@ -44,7 +43,7 @@ pub struct Executor {
     kernels: Kernels,
     patience: Patience,
     pub settings: Settings,
-    pub log: Log,
+    pub log: Arc<Log>,
     pub roster: Roster,
     /// Held only while a call makes progress or a recipe waits briefly, and never during a long wait.
     /// So a second thread yields for it, which spares every call the atomic exchange of a sleeping lock.
@@ -75,18 +74,20 @@ enum Start<'a> {
 
 impl Executor {
     pub fn new(
-        Membership { topology, links, roster }: Membership,
+        Membership { topology, machine, links, roster }: Membership,
         rank: Rank,
         settings: &Settings,
-        log: Log,
+        log: Arc<Log>,
     ) -> Self {
         let (size, kernels) = (topology.size(), Kernels::best());
-        let (groups, cores) = (topology.groups().len(), topology.cores());
+        let (groups, cores, hosts) = (topology.groups().len(), topology.cores(), topology.hosts().len());
+        let network =
+            links.network().map_or(String::new(), |network| format!(" of {hosts} hosts linked by {network}"));
         log.write(
             LogLevel::Info,
-            format_args!("{size} ranks in {groups} groups on {cores} cores, {kernels} kernels"),
+            format_args!("{size} ranks in {groups} groups on {cores} cores{network}, {kernels} kernels"),
         );
-        let tuning = Tuning::new(&topology, &links, kernels, settings);
+        let tuning = Tuning::new(&topology, machine, &links, kernels, settings);
         let state = SpinMutex::new(State {
             links,
             plans: Plans::new(size),
@@ -96,7 +97,7 @@ impl Executor {
             spare_progress: vec![Progress::with_room(size)],
             spare_starts: Vec::new(),
         });
-        let patience = if topology.is_crowded() { Patience::Yield } else { Patience::Spin };
+        let patience = if machine.is_crowded() { Patience::Yield } else { Patience::Spin };
         let selection = Selection::new(&topology, &settings.overrides);
         Self {
             rank,
@@ -113,8 +114,9 @@ impl Executor {
     }
 
     pub fn status(&self) -> Result<()> {
-        let state = self.lock()?;
+        let mut state = self.lock()?;
         self.roster.failure_within(u64::MAX).map_or(Ok(()), Err)?;
+        state.links.take_in_all();
         let strays =
             (0..self.topology.size()).try_for_each(|peer| watch::check_strays(self, &state.links, peer));
         drop(state);
@@ -179,7 +181,7 @@ impl Executor {
         };
         let terms = Terms::new(self, &job, algorithm, number);
         let mut run_straight = |recipe: &mut Recipe, patience| {
-            recipe.compile(plan, Operation { job: &job, terms: &terms });
+            recipe.compile(plan, Operation { job: &job, terms: &terms }, &state.links);
             // SAFETY: the recipe was compiled for these very buffers.
             unsafe { recipe.run(job.bases(), terms.channel, &mut state.links, patience) }
         };
@@ -193,7 +195,7 @@ impl Executor {
             return None;
         };
         let progress = state.spare_progress.pop().unwrap_or_default();
-        Some(Pipeline::new(plan.clone(), job, terms, progress, finished))
+        Some(Pipeline::new(plan.clone(), job, terms, progress, finished, &state.links))
     }
 
     /// The state, unless this communicator must no longer be used.

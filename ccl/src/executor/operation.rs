@@ -5,8 +5,8 @@ use crate::job::Job;
 use crate::tuning::Protocol;
 use arrayvec::ArrayVec;
 use ccl_core::plan::Task;
-use ccl_core::{Algorithm, Signature, Stage, Topology};
-use ccl_transport::{Channel, Label};
+use ccl_core::{Algorithm, Rank, Signature, Stage, Topology};
+use ccl_transport::{Channel, Label, Links};
 
 /// One value for each source of a task.
 pub type PerSource<T> = ArrayVec<T, { Topology::MAX_GROUP }>;
@@ -55,6 +55,14 @@ impl Operation<'_> {
             width(task.fold.is_some_and(Stage::reads_accumulators)),
             width(task.fold.is_some_and(Stage::writes_accumulators)),
         )
+    }
+
+    /// Passes each peer for which the links still hold a message of this call. It must not return before they are sent.
+    #[inline]
+    pub fn unsent(&self, links: &Links, mut each: impl FnMut(Rank)) {
+        // Messages are numbered for each peer, so another's may have the same channel.
+        let is_own = |peer| !self.job.collective.is_point_to_point() || peer == self.job.root;
+        links.unsent(self.terms.channel, |peer| _ = is_own(peer).then(|| each(peer)));
     }
 
     /// What the messages of a task with `length` elements carry.

@@ -2,7 +2,7 @@
 
 use ccl_core::plan::Port;
 use ccl_device::cpu::{Fold, Kernels, Targets};
-use ccl_transport::{Arrival, Channel, Label, Links, Space};
+use ccl_transport::{Arrival, Channel, Label, Links, Room, Space};
 use std::ptr::null_mut;
 
 /// A run of elements that one task can move now.
@@ -45,34 +45,42 @@ impl Piece<'_> {
     /// Copies or folds the piece, and sends it on.
     ///
     /// # Safety
-    /// The sources, the target and the space must each hold the piece. Only in a fold may a destination be a source.
+    /// The sources, the target and the space must each hold the piece. A destination may be a source,
+    /// but must not overlap one in part.
     #[inline(always)]
     pub unsafe fn carry(self, kernels: Kernels, label: Label, links: &mut Links) {
-        let Self { count, bytes, ranks, fold, sources, target, streams, outgoing } = self;
-        let staged = outgoing.as_ref().map_or(null_mut(), |(_, space)| space.data());
+        let Self { count, bytes, ranks, fold, sources, target, streams, mut outgoing } = self;
         let only = |main, stream| Targets { main, mirror: null_mut(), stream };
-        let is_cold = outgoing.as_ref().is_some_and(|(_, space)| space.is_cold());
-        // SAFETY: the caller vouches for the ranges.
+        let (staged, room) =
+            outgoing.map_or((null_mut(), Room::Warm), |(_, space)| (space.data(), space.kind()));
+        // SAFETY: the caller vouches for the ranges, which stay as they are until the piece is published.
         unsafe {
+            let mut send_from =
+                |data| outgoing = outgoing.map(|(ports, space)| (ports, space.elsewhere(data)));
             match &fold {
                 Some(fold) if target.is_null() => fold.run(sources, only(staged, false), count, ranks),
+                Some(fold) if room == Room::Optional && !streams => {
+                    fold.run(sources, only(target, false), count, ranks);
+                    send_from(target.cast_const());
+                }
                 // The fold's stores would fetch each line of the slot, which costs more than a second pass.
-                Some(fold) if is_cold && kernels.stages_without_fetching(bytes) => {
+                Some(fold) if room == Room::Cold && kernels.stages_without_fetching(bytes) => {
                     fold.run(sources, only(target, false), count, ranks);
                     kernels.stage(target, staged, bytes);
                 }
                 Some(fold) => {
                     fold.run(sources, Targets { main: target, mirror: staged, stream: streams }, count, ranks)
                 }
-                None if outgoing.is_some() => kernels.stage(sources[0], staged, bytes),
+                None if room == Room::Optional => send_from(sources[0]),
+                None if !staged.is_null() => kernels.stage(sources[0], staged, bytes),
                 None => {}
             }
         }
         if let Some((ports, space)) = outgoing {
             links.publish(ports, label, space);
         }
-        // The local copy comes last, because no peer waits for it.
-        if fold.is_none() && !target.is_null() {
+        // The local copy comes last, because no peer waits for it. The network may have made it already.
+        if fold.is_none() && !target.is_null() && sources[0] != target {
             // SAFETY: likewise.
             unsafe { kernels.copy(sources[0], only(target, streams), bytes) };
         }

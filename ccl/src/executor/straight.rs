@@ -8,13 +8,12 @@
 
 use super::operation::{Operation, PerSource};
 use super::piece::{self, Piece};
-use crate::tuning::Protocol;
 use arrayvec::ArrayVec;
 use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
 use ccl_core::{DataType, Op, Signature, Stage, Topology};
 use ccl_device::cpu::Kernels;
-use ccl_transport::{Arrival, Channel, Label, Links};
+use ccl_transport::{Arrival, Channel, Label, Links, Want};
 use std::ptr::{null, null_mut};
 
 /// Enough for any collective within one group. With more ranks, the messages cost more than the pipeline does.
@@ -31,7 +30,7 @@ const PATIENT_POLLS: u32 = 256;
 const YIELDS: u32 = 8;
 
 /// How a recipe waits for a message before it stops.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Patience {
     /// Not at all, because other calls wait for this thread.
     None,
@@ -85,11 +84,12 @@ impl Local {
 
 impl Step {
     /// `None` if the task is too long or too wide, or involves accumulators.
-    fn new(plan: &Plan, task: &Task, operation: Operation) -> Option<Self> {
+    fn new(plan: &Plan, task: &Task, operation: Operation, links: &Links) -> Option<Self> {
         let count = operation.job.block(task.extent).1;
         let bytes = count * operation.job.data_type.size();
-        let Protocol { fragment, lend_from, .. } = operation.terms.protocol;
-        if bytes > fragment || bytes >= lend_from || !matches!(task.fold, None | Some(Stage::Whole)) {
+        let (protocol, ports) = (&operation.terms.protocol, &plan.sends[task.sends.clone()]);
+        let is_short = bytes <= protocol.fragment(links, ports) && bytes < protocol.lend_from;
+        if !is_short || !matches!(task.fold, None | Some(Stage::Whole)) {
             return None;
         }
         let local = |place| Local {
@@ -108,7 +108,7 @@ impl Step {
             folds: task.fold.is_some(),
             target: task.target.map(local),
             sources: task.sources.iter().map(source).collect(),
-            ports: plan.sends[task.sends.clone()].try_into().ok()?,
+            ports: ports.try_into().ok()?,
         })
     }
 }
@@ -118,10 +118,11 @@ impl Recipe {
         Self { steps: ArrayVec::new(), is_whole: false, data_type: DataType::U8, op: Op::Sum, kernels, ranks }
     }
 
-    pub fn compile(&mut self, plan: &Plan, operation: Operation) {
+    pub fn compile(&mut self, plan: &Plan, operation: Operation, links: &Links) {
         self.steps.clear();
-        self.steps
-            .extend(plan.tasks.iter().take(MOST_STEPS).map_while(|task| Step::new(plan, task, operation)));
+        self.steps.extend(
+            plan.tasks.iter().take(MOST_STEPS).map_while(|task| Step::new(plan, task, operation, links)),
+        );
         self.is_whole = self.steps.len() == plan.tasks.len();
         (self.data_type, self.op) = (operation.job.data_type, operation.job.op);
     }
@@ -154,7 +155,8 @@ impl Recipe {
             finished += 1;
         }
         links.wake_peers();
-        (finished < self.steps.len() || !self.is_whole).then_some(finished)
+        let is_over = finished == self.steps.len() && self.is_whole && links.flush(channel);
+        (!is_over).then_some(finished)
     }
 }
 
@@ -184,7 +186,7 @@ impl Run<'_> {
         for (index, &source) in sources.iter().enumerate() {
             addresses[index] = match source {
                 Source::Local(local) => local.address(self.bases),
-                Source::Peer(port) => arrivals[index].insert(self.receive(step, port)?).data(),
+                Source::Peer(port) => arrivals[index].insert(self.receive(step, port, target)?).data(),
             };
         }
         let outgoing = match ports {
@@ -208,15 +210,18 @@ impl Run<'_> {
 
     /// The message for a step, if it comes soon, is next in line, and holds exactly what the step needs.
     #[inline(always)]
-    fn receive(&mut self, step: &Step, port: Port) -> Option<Arrival> {
-        let channel = self.channel.lane(port.lane);
+    fn receive(&mut self, step: &Step, port: Port, target: *mut u8) -> Option<Arrival> {
+        let label = Label { channel: self.channel.lane(port.lane), signature: step.signature };
+        let want = Want { label, bytes: step.bytes, to: if step.folds { null_mut() } else { target } };
         let mut polls = 0;
         loop {
             self.links.prefetch(port.peer, step.bytes);
-            if let Some(arrival) = self.links.peek(port.peer, channel) {
+            // SAFETY: the target is this step's to write, and if the recipe stops the pipeline resumes at this step.
+            if let Some(arrival) = unsafe { self.links.fetch(port.peer, want) } {
                 let fits = arrival.signature() == step.signature && arrival.bytes() == step.bytes;
                 return (fits && self.links.is_first(&arrival)).then_some(arrival);
             }
+            self.links.poll();
             polls += 1;
             match self.patience {
                 Patience::Spin if polls <= QUIET_POLLS => {}

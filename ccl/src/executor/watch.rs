@@ -4,11 +4,14 @@ use super::Executor;
 use super::operation::{Operation, Terms};
 use super::pipeline::Pipeline;
 use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, RankList, Result, Signature};
-use ccl_transport::{Links, PeerState, TICK};
+use ccl_transport::{Links, PeerState, TICK, WARN_AFTER};
 use std::time::Duration;
 
-/// A live rank may be saving a checkpoint, so a wait this long is worth a warning and no more.
-pub const WARN_AFTER: Duration = Duration::from_secs(60);
+/// A broken link is blamed only after this long, in which news of its peer's death would have come.
+const FAULT_AFTER: Duration = Duration::from_millis(500);
+
+/// The bounds of a sleep that nothing will end. It is a small part of the wait so far.
+const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
 
 /// What has been done so far about one wait.
 #[derive(Default)]
@@ -36,21 +39,21 @@ impl Watch {
 }
 
 impl Round {
-    /// Fails if the call can never get what it now waits for, or has waited too long.
-    pub fn examine(&self, executor: &Executor, pipeline: &Pipeline) -> Result<()> {
+    /// Fails if the call can never get what it now waits for, or has waited too long. Otherwise it returns how
+    /// long the rank may sleep.
+    pub fn examine(&self, executor: &Executor, pipeline: &Pipeline) -> Result<Duration> {
         let (operation, rank) = (pipeline.operation(), executor.rank);
         let is_collective = !operation.job.collective.is_point_to_point();
         let (mut is_awaited, mut is_in_call) = ([false; MAX_RANKS], [false; MAX_RANKS]);
-        {
-            let mut state = executor.lock()?;
-            state.links.wake_all_senders();
-            if is_collective {
-                executor.roster.failure_within(operation.terms.number).map_or(Ok(()), Err)?;
-                executor.roster.post_waiting(operation.terms.number, operation.terms.signature);
-            }
-            pipeline.awaited(&state.links).for_each(|peer| is_awaited[peer] = true);
+        let mut state = executor.lock()?;
+        if is_collective {
+            executor.roster.failure_within(operation.terms.number).map_or(Ok(()), Err)?;
+            executor.roster.post_waiting(operation.terms.number, operation.terms.signature);
         }
+        pipeline.awaited(&state.links, |peer| is_awaited[peer] = true);
         let awaited = (0..executor.topology.size()).filter(|&peer| is_awaited[peer]);
+        let will_be_woken = state.links.prepare_sleep(awaited.clone());
+        drop(state);
 
         let call = Name(operation);
         let lost = |message: String| Err(Error::new(ErrorKind::PeerLost, message));
@@ -60,21 +63,20 @@ impl Round {
                 PeerState::Present { finished, .. } => is_collective && finished > operation.terms.number,
                 _ => true,
             };
+            let links = &mut executor.lock()?.links;
+            if let Some(fault) = links.fault(peer).filter(|_| self.waited >= FAULT_AFTER)
+                && matches!(state, PeerState::Present { .. })
+            {
+                return lost(format!("{fault} while rank {rank} needed it in {call}"));
+            }
             // It may have sent its last message since the look above, to a fold that still waits for another.
-            if is_done && !pipeline.awaited(&executor.lock()?.links).any(|other| other == peer) {
+            if is_done && !(links.has_all_from(peer, self.waited) && pipeline.awaits(links, peer)) {
                 continue;
             }
             match state {
                 // Its error names the rank at fault, which the peer itself may not be.
                 PeerState::Failed(error) => return Err(error),
-                PeerState::Left => {
-                    return lost(format!("rank {peer} left while rank {rank} needed it in {call}"));
-                }
-                PeerState::Ended(pid) => {
-                    return lost(format!(
-                        "rank {peer} (pid {pid}) died while rank {rank} needed it in {call}"
-                    ));
-                }
+                PeerState::Gone(how) => return lost(format!("{how} while rank {rank} needed it in {call}")),
                 PeerState::Present { .. } if !is_collective => {}
                 PeerState::Present { finished, slept_in } => {
                     let theirs = slept_in
@@ -105,7 +107,7 @@ impl Round {
         if self.warns {
             executor.log.write(LogLevel::Warn, report());
         }
-        Ok(())
+        Ok(if will_be_woken { TICK } else { (self.waited / 16).clamp(NAPS[0], NAPS[1]) })
     }
 }
 

@@ -29,7 +29,7 @@ pub use ccl_device::gpu::{Description, Device, Event, Graph, Memory, Stream, Str
 use crate::Call;
 use crate::executor::Executor;
 use ccl_algo::Selection;
-use ccl_core::{Error, Result};
+use ccl_core::{Error, ErrorKind, Result};
 use ccl_device::gpu::{self, Export, Geometry, Mesh, Queue};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -59,6 +59,9 @@ pub(crate) struct Batch {
 impl Attachment {
     /// All ranks call it together, right after joining.
     pub fn new(executor: &Arc<Executor>, device: &Device) -> Result<Self> {
+        if executor.topology.hosts().len() > 1 {
+            return Err(Error::new(ErrorKind::InvalidUsage, "ranks on GPUs must all be on one host"));
+        }
         let Description { uuid, processors, .. } = *device.description();
         let [low, high]: [u64; 2] = bytemuck::cast(uuid);
         let gpus = executor.gather_all([low, high, processors as u64])?;

@@ -2,10 +2,10 @@
 //!
 //! The host doesn't see a graph being replayed, so a thread looks at the kernels' status ten times a second.
 
-use crate::executor::{Executor, WARN_AFTER};
+use crate::executor::Executor;
 use ccl_core::{Error, ErrorKind, LogLevel, RankList, Result};
 use ccl_device::gpu::{Cause, Monitor, Report};
-use ccl_transport::{PeerState, TICK};
+use ccl_transport::{PeerState, TICK, WARN_AFTER};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -94,11 +94,8 @@ impl Watched {
     fn explain(&self, Report { cause, peer, call, signature }: Report) -> Error {
         let rank = self.executor.rank;
         let call = if call == 0 { "a GPU call".into() } else { format!("GPU call {call}") };
-        let lost = |what: &str| {
-            Error::new(
-                ErrorKind::PeerLost,
-                format!("rank {peer} {what} while rank {rank} needed it in {call}"),
-            )
+        let lost = |how: String| {
+            Error::new(ErrorKind::PeerLost, format!("{how} while rank {rank} needed it in {call}"))
         };
         match cause {
             Cause::Mismatch(theirs) if theirs == signature => Error::new(
@@ -125,9 +122,10 @@ impl Watched {
                 loop {
                     match self.executor.roster.state(peer, true) {
                         PeerState::Failed(error) => return error,
-                        PeerState::Left => return lost("left"),
-                        PeerState::Ended(pid) => return lost(&format!("(pid {pid}) died")),
-                        PeerState::Present { .. } if started.elapsed() > 5 * TICK => return lost("gave up"),
+                        PeerState::Gone(how) => return lost(how),
+                        PeerState::Present { .. } if started.elapsed() > 5 * TICK => {
+                            return lost(format!("rank {peer} gave up"));
+                        }
                         PeerState::Present { .. } => thread::sleep(Duration::from_millis(1)),
                     }
                 }

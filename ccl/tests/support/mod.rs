@@ -4,11 +4,30 @@ pub mod case;
 mod reference;
 
 use ccl::{Communicator, ErrorKind, Rank, Result, Settings, UniqueId};
+use std::env;
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub fn settings(variables: &[(&str, &str)]) -> Settings {
     // A test that would hang fails instead, and says who it waited for.
-    Settings::parse([("CCL_TIMEOUT", "60")].iter().chain(variables).copied()).unwrap()
+    let given =
+        [("CCL_TIMEOUT", "60")].iter().chain(variables).map(|&(name, value)| (name.into(), value.into()));
+    // The environment names the transport, so that the same tests run on each.
+    let transport =
+        env::vars().filter(|(name, _)| name.starts_with("CCL_ATL_") || name.starts_with("CCL_MNIC"));
+    Settings::parse(transport.chain(given)).unwrap()
+}
+
+/// Moves the calling thread to its rank's host, if `TEST_HOSTS` lists network namespaces. Hosts get uneven numbers of
+/// ranks, in no order.
+pub fn move_to_host(rank: Rank) {
+    let Ok(hosts) = env::var("TEST_HOSTS") else { return };
+    let hosts: Vec<_> = hosts.split(',').collect();
+    let host = [0, 1, 0, 2, 1, 0, 3, 2, 0, 4, 3][rank % 11] % hosts.len();
+    let namespace = File::open(hosts[host]).unwrap();
+    // SAFETY: it touches no memory.
+    assert_eq!(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) }, 0);
 }
 
 /// Makes every collective that can lend its buffers do so, whatever the machine.
@@ -16,7 +35,10 @@ pub const LENDING: (&str, &str) = ("CCL_SINGLE_COPY", "1000");
 
 /// Runs `work` on `size` threads that have not joined anything.
 pub fn spawn<T: Send>(size: usize, work: impl Fn(Rank) -> T + Sync) -> Vec<T> {
-    let work = &work;
+    let work = &|rank| {
+        move_to_host(rank);
+        work(rank)
+    };
     std::thread::scope(|scope| {
         let ranks: Vec<_> = (0..size).map(|rank| scope.spawn(move || work(rank))).collect();
         ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
@@ -69,7 +91,12 @@ impl Child {
 /// Returns whether each rank's process succeeded.
 pub fn try_processes(size: usize, settings: &Settings, work: impl Fn(&Communicator)) -> Vec<bool> {
     let id = UniqueId::new().unwrap();
-    let start = |rank| Child::fork(|| work(&Communicator::join_with(&id, rank, size, settings).unwrap()));
+    let start = |rank| {
+        Child::fork(|| {
+            move_to_host(rank);
+            work(&Communicator::join_with(&id, rank, size, settings).unwrap())
+        })
+    };
     (0..size).map(start).collect::<Vec<_>>().into_iter().map(Child::succeeds).collect()
 }
 

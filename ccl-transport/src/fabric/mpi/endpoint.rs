@@ -33,6 +33,12 @@ impl MpiEndpoint {
 }
 
 impl Endpoint for MpiEndpoint {
+    fn close(self: Box<Self>) -> bool {
+        let comm = super::Comm(self.0.clone());
+        drop(self);
+        !comm.holds_packets()
+    }
+
     fn limits(&self) -> Limits {
         Limits { packet_bytes: c_int::MAX as usize, sends: table::SENDS, receives: table::RECEIVES }
     }

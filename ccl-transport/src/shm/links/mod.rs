@@ -1,25 +1,24 @@
-//! One rank's links to all ranks on its host, itself included.
+//! One rank's links to all ranks on its host, itself included. Here ranks are numbered among those.
 //!
-//! Nothing here blocks. To send, [`reserve`](Links::reserve) space, write it, and [`publish`](Links::publish).
-//! To receive, [`peek`](Links::peek), read the payload where it lies, and [`consume`](Links::consume).
+//! The methods do what those of [`crate::Links`] with the same names describe.
 
 mod receive;
 mod send;
 
-pub use send::Space;
-
-use super::Doorbell;
-use super::message::Message;
+use super::lobby::Record;
 use super::ring::{self, Consumer, Producer};
 use super::segment::Segment;
 use super::set_aside::SetAside;
 use super::slots::{self, Pool};
+use super::{Doorbell, Lobby};
+use crate::message::Message;
 use ccl_core::Rank;
 use std::sync::Arc;
 
 /// A rank's ends of its links.
 pub struct Links {
-    segment: Arc<Segment>,
+    lobby: Arc<Lobby>,
+    segment: Segment,
     links: Box<[Link]>,
     pool: Pool,
     /// The peers that may be asleep on something that this rank has since done.
@@ -27,6 +26,8 @@ pub struct Links {
 }
 
 struct Link {
+    /// The peer's number in the communicator, by which the lobby knows it.
+    member: Rank,
     outgoing: Producer<Message>,
     incoming: Consumer<Message>,
     is_to_wake: bool,
@@ -45,8 +46,9 @@ unsafe impl Send for Links {}
 impl Links {
     /// # Safety
     /// No other `Links` may ever be made for this rank of this segment.
-    pub(super) unsafe fn new(segment: Arc<Segment>, rank: Rank) -> Self {
+    pub unsafe fn new(lobby: Arc<Lobby>, segment: Segment, members: &[Rank], rank: Rank) -> Self {
         let link = |peer| Link {
+            member: members[peer],
             // SAFETY: the rings are as new, and `Links` keeps them mapped. The caller vouches for the rest.
             outgoing: unsafe { Producer::new(segment.ring(rank, peer)) },
             // SAFETY: likewise.
@@ -59,7 +61,7 @@ impl Links {
         };
         let ranks = segment.ranks();
         let links = (0..ranks).map(link).collect();
-        Self { segment, links, pool: Pool::new(rank, ranks), to_wake: Vec::with_capacity(ranks) }
+        Self { lobby, segment, links, pool: Pool::new(rank, ranks), to_wake: Vec::with_capacity(ranks) }
     }
 
     /// The most payload that one message carries. It is the same on every rank.
@@ -83,23 +85,24 @@ impl Links {
         self.wake_peers();
     }
 
-    /// Wakes the peers that sleep and may now have work. It must be called before waiting or returning.
-    ///
-    /// It is apart from sending because its fence waits for this core's writes to reach the peers.
     #[inline(always)]
     pub fn wake_peers(&mut self) {
         if !self.to_wake.is_empty() {
-            Doorbell::ring_all(self.to_wake.iter().map(|&peer| &self.segment.records()[peer].doorbell));
+            Doorbell::ring_all(self.to_wake.iter().map(|&peer| &self.record(peer).doorbell));
             self.to_wake.drain(..).for_each(|peer| self.links[peer].is_to_wake = false);
         }
     }
 
-    /// Wakes the peers at once if one seems to sleep, and otherwise leaves that to a later `wake_peers`.
     #[inline]
     pub fn wake_peers_if_asleep(&mut self) {
-        if self.to_wake.iter().any(|&peer| self.segment.records()[peer].doorbell.seems_armed()) {
+        if self.to_wake.iter().any(|&peer| self.record(peer).doorbell.seems_armed()) {
             self.wake_peers();
         }
+    }
+
+    #[inline(always)]
+    fn record(&self, peer: Rank) -> &Record {
+        &self.lobby.records()[self.links[peer].member]
     }
 
     #[inline(always)]

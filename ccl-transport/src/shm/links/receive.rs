@@ -2,9 +2,9 @@
 
 use super::{Link, Links};
 use crate::Channel;
-use crate::shm::message::{Arrival, FIRST_LINE_BYTES, Form, Head, INLINE_BYTES, Message, Reply};
+use crate::message::{Arrival, FIRST_LINE_BYTES, Form, Head, INLINE_BYTES, Message, Reply};
+use crate::shm::lobby::Introduction;
 use crate::shm::ring;
-use crate::shm::roster::Introduction;
 use crate::shm::slots::Slot;
 use branches::prefetch_read_data;
 use ccl_core::{Rank, Signature};
@@ -25,7 +25,6 @@ impl Links {
         }
     }
 
-    /// The oldest waiting message from `peer` on `channel`. Messages on other channels don't hide it.
     #[inline(always)]
     pub fn peek(&self, peer: Rank, channel: Channel) -> Option<Arrival> {
         let link = &self.links[peer];
@@ -48,7 +47,6 @@ impl Links {
         Arrival { peer, head, position: Some(position), word, data, bytes: head.bytes() }
     }
 
-    /// Finishes with a message, whose payload must not be read again.
     #[inline(always)]
     pub fn consume(&mut self, arrival: Arrival) {
         let link = &mut self.links[arrival.peer];
@@ -94,7 +92,6 @@ impl Links {
         arrival.position == Some(link.incoming.oldest()) && link.set_aside.is_empty()
     }
 
-    /// The number and signature of a collective call before number `call` from which `peer`'s data still waits.
     pub fn stray(&self, peer: Rank, call: u64) -> Option<(u64, Signature)> {
         let (link, stray) =
             (&self.links[peer], |head: Head| Some((head.channel.call_before(call)?, head.signature)));
@@ -113,7 +110,7 @@ impl Links {
     /// # Safety
     /// `to` must be valid for writing `bytes`.
     pub(crate) unsafe fn read_loan(&self, loan: &Arrival, offset: usize, to: *mut u8, bytes: usize) -> bool {
-        let lender = &self.segment.records()[loan.peer];
+        let lender = self.record(loan.peer);
         // SAFETY: the caller vouches for `to`.
         let read = |it: &Introduction| unsafe { it.process.read(loan.word as usize + offset, to, bytes) };
         lender.arrival.get().is_some_and(read) && !lender.has_given_up()

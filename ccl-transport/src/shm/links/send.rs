@@ -1,7 +1,7 @@
 //! The sending half of the links.
 
 use super::{Link, Links};
-use crate::shm::message::{Arrival, Form, Head, INLINE_BYTES, Message, Reply};
+use crate::message::{Arrival, Form, Head, INLINE_BYTES, Message, Reply, Room, Space};
 use crate::shm::ring;
 use crate::shm::slots::Slot;
 use crate::{Channel, Label};
@@ -9,30 +9,7 @@ use ccl_core::plan::Port;
 use ccl_core::{Rank, Signature};
 use std::mem::offset_of;
 
-/// Room for one message's payload.
-pub struct Space {
-    data: *mut u8,
-    bytes: usize,
-    slot: Option<Slot>,
-    is_cold: bool,
-}
-
-impl Space {
-    /// Where to write.
-    #[inline(always)]
-    pub fn data(&self) -> *mut u8 {
-        self.data
-    }
-
-    /// Whether it is a slot that other cores may have read last.
-    #[inline(always)]
-    pub fn is_cold(&self) -> bool {
-        self.is_cold
-    }
-}
-
 impl Links {
-    /// Room for one payload of `bytes` that goes to all of `ports`, if there is any now. It must be published.
     #[inline(always)]
     pub fn reserve(&mut self, ports: &[Port], channel: Channel, bytes: usize) -> Option<Space> {
         debug_assert!(bytes <= self.fragment_bytes());
@@ -40,15 +17,23 @@ impl Links {
             return None;
         }
         if bytes <= INLINE_BYTES {
-            return Some(Space { data: self.next_payload(ports[0].peer), bytes, slot: None, is_cold: false });
+            return Some(Space {
+                data: self.next_payload(ports[0].peer),
+                bytes,
+                slot: None,
+                kind: Room::Warm,
+            });
         }
         let held = if let [only] = ports { self.pool.take_held(only.peer) } else { None };
         let slot = held.or_else(|| self.take_own_slot(ports))?;
-        Some(Space { data: self.segment.slot(slot), bytes, slot: Some(slot), is_cold: held.is_none() })
+        Some(Space {
+            data: self.segment.slot(slot),
+            bytes,
+            slot: Some(slot),
+            kind: if held.is_some() { Room::Warm } else { Room::Cold },
+        })
     }
 
-    /// Room for an answer in the very memory that `arrival` came in, if that is possible. The answer must be as
-    /// long as the arrival, and must be published before the arrival is consumed.
     #[inline(always)]
     pub fn reserve_over(&mut self, ports: &[Port], arrival: &mut Arrival) -> Option<Space> {
         let (slot, head) = (arrival.gift()?, arrival.head);
@@ -62,10 +47,14 @@ impl Links {
         let taken = if slot.home as usize == arrival.peer { self.pool.take_held(arrival.peer) } else { None };
         let slot = taken.or_else(|| self.pool.take_own())?;
         arrival.head = Head::new(Form::Shown, head.bytes(), head.channel, head.signature);
-        Some(Space { data: self.segment.slot(slot), bytes: arrival.bytes, slot: Some(slot), is_cold: false })
+        Some(Space {
+            data: self.segment.slot(slot),
+            bytes: arrival.bytes,
+            slot: Some(slot),
+            kind: Room::Warm,
+        })
     }
 
-    /// Sends what was written to `space`, on each port's lane of the label's channel.
     #[inline(always)]
     pub fn publish(&mut self, ports: &[Port], label: Label, space: Space) {
         let form = match (space.slot, ports) {

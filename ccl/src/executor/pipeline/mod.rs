@@ -5,7 +5,7 @@ mod turn;
 use super::Executor;
 use super::operation::{Operation, Terms};
 use crate::job::Job;
-use ccl_core::plan::Plan;
+use ccl_core::plan::{Plan, Port};
 use ccl_core::{Rank, Result};
 use ccl_transport::{Inflow, Links, Outflow};
 use std::sync::Arc;
@@ -24,6 +24,7 @@ pub struct Pipeline {
     scratch_window: usize,
     /// Whether it sends in messages alone while all slots are taken, perhaps by peers that will never come.
     is_starved: bool,
+    is_finished: bool,
 }
 
 /// The memory of a pipeline, which the next one reuses.
@@ -59,7 +60,14 @@ struct CacheLine(#[expect(dead_code, reason = "it is reached through pointers")]
 impl Pipeline {
     /// Takes over a call whose first `finished` tasks are done.
     #[inline(never)]
-    pub fn new(plan: Arc<Plan>, job: Job, terms: Terms, mut progress: Progress, finished: usize) -> Self {
+    pub fn new(
+        plan: Arc<Plan>,
+        job: Job,
+        terms: Terms,
+        mut progress: Progress,
+        finished: usize,
+        links: &Links,
+    ) -> Self {
         let Progress { open, positions, inflows, outflows, scratch } = &mut progress;
         open.clear();
         open.extend(finished..plan.tasks.len());
@@ -68,27 +76,27 @@ impl Pipeline {
         inflows.clear();
         outflows.clear();
         let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
-        let window = protocol.window;
+        let window = |port: &Port| protocol.window(links, port.peer);
         for task in &plan.tasks {
             let (length, (read, written)) = (operation.job.block(task.extent).1, operation.widths(task));
             let (from, to) = (&plan.receives[task.receives.clone()], &plan.sends[task.sends.clone()]);
-            inflows.extend(
-                from.iter()
-                    .map(|port| Inflow::new(port.peer, channel.lane(port.lane), length * read, window)),
-            );
-            outflows.extend(
-                to.iter()
-                    .map(|port| Outflow::new(port.peer, channel.lane(port.lane), length * written, window)),
-            );
+            inflows
+                .extend(from.iter().map(|port| {
+                    Inflow::new(port.peer, channel.lane(port.lane), length * read, window(port))
+                }));
+            outflows.extend(to.iter().map(|port| {
+                Outflow::new(port.peer, channel.lane(port.lane), length * written, window(port))
+            }));
         }
         let mut scratch_window = 0;
         if plan.scratch_blocks > 0 {
             let width = job.data_type.accumulator_size(job.op);
-            scratch_window = (2 * protocol.fragment / width).min(job.input.total).max(1).next_multiple_of(64);
+            scratch_window =
+                (2 * protocol.longest_fragment() / width).min(job.input.total).max(1).next_multiple_of(64);
             let lines = plan.scratch_blocks * scratch_window * width / size_of::<CacheLine>();
             scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
         }
-        Self { job, terms, plan, progress, scratch_window, is_starved: false }
+        Self { job, terms, plan, progress, scratch_window, is_starved: false, is_finished: false }
     }
 
     pub fn operation(&self) -> Operation<'_> {
@@ -96,7 +104,7 @@ impl Pipeline {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.progress.open.is_empty()
+        self.is_finished
     }
 
     pub fn into_parts(self) -> (Job, Progress) {
@@ -110,7 +118,8 @@ impl Pipeline {
 
     /// Gives each open task one turn. Returns whether any got further.
     pub fn sweep(&mut self, executor: &Executor, links: &mut Links) -> Result<bool> {
-        let Self { job, terms, plan, progress, scratch_window, is_starved } = self;
+        let Self { job, terms, plan, progress, scratch_window, is_starved, is_finished } = self;
+        links.poll();
         let operation = Operation { job, terms };
         let mut turn =
             Turn { operation, plan, progress, scratch_window: *scratch_window, is_starved, links, executor };
@@ -123,32 +132,47 @@ impl Pipeline {
             kept += usize::from(outcome != Outcome::Closed);
         }
         progress.open.truncate(kept);
-        Ok(moved)
+        *is_finished = progress.open.is_empty();
+        if *is_finished {
+            operation.unsent(links, |_| *is_finished = false);
+        }
+        Ok(moved || *is_finished)
     }
 
-    /// The peers without which the call cannot finish, some more than once.
-    pub fn awaited<'a>(&'a self, links: &'a Links) -> impl Iterator<Item = Rank> + 'a {
-        self.progress.open.iter().map(|&task| &self.plan.tasks[task]).flat_map(move |task| {
-            let silent =
-                task.receives.clone().filter(|&port| self.progress.inflows[port].peek(links).is_none());
-            let receivers = self.plan.sends[task.sends.clone()].iter().map(|port| port.peer);
-            silent.map(|port| self.plan.receives[port].peer).chain(receivers)
-        })
+    /// Passes the peers without which the call cannot finish, some more than once.
+    pub fn awaited(&self, links: &Links, mut each: impl FnMut(Rank)) {
+        for task in self.progress.open.iter().map(|&task| &self.plan.tasks[task]) {
+            let silent = task.receives.clone().filter(|&port| !self.progress.inflows[port].has_come(links));
+            let ports =
+                silent.map(|port| &self.plan.receives[port]).chain(&self.plan.sends[task.sends.clone()]);
+            ports.for_each(|port| each(port.peer));
+        }
+        self.operation().unsent(links, each);
     }
 
-    /// Unblocks the rings that are full of other messages than the awaited ones. Returns whether any was.
+    pub fn awaits(&self, links: &Links, peer: Rank) -> bool {
+        let mut awaits = false;
+        self.awaited(links, |other| awaits |= other == peer);
+        awaits
+    }
+
+    /// Unblocks the links that are full of other messages than the awaited ones. Returns whether any ring was.
     pub fn make_room(&self, links: &mut Links) -> bool {
         let mut made = false;
         for task in self.progress.open.iter().map(|&task| &self.plan.tasks[task]) {
             for port in task.receives.clone() {
-                made |= self.progress.inflows[port].peek(links).is_none()
+                made |= !self.progress.inflows[port].has_come(links)
                     && links.make_room(self.plan.receives[port].peer);
             }
             for port in task.sends.clone() {
-                made |= self.progress.outflows[port].awaits_reply()
-                    && links.make_room(self.plan.sends[port].peer);
+                let peer = self.plan.sends[port].peer;
+                made |= (links.is_remote(peer) || self.progress.outflows[port].awaits_reply())
+                    && links.make_room(peer);
             }
         }
-        made
+        // A peer that is as stuck as this rank reads nothing until it has been read from.
+        let mut blocked = Vec::new();
+        self.operation().unsent(links, |peer| blocked.push(peer));
+        blocked.into_iter().fold(made, |made, peer| links.make_room(peer) | made)
     }
 }

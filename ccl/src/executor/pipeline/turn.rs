@@ -80,9 +80,15 @@ impl Turn<'_> {
         let ((read, written), label) = (operation.widths(task), operation.label(length));
         let Some(mut end) = self.reach(task, at, length) else { return Ok(false) };
 
-        let mut arrivals = PerSource::new();
+        let target = task.target.map_or(null_mut(), |place| self.address(place, at, written));
+        let (mut arrivals, final_place) =
+            (PerSource::new(), if task.fold.is_none() { target } else { null_mut() });
         for port in task.receives.clone() {
-            let Some(arrival) = self.progress.inflows[port].peek(self.links) else { return Ok(false) };
+            let inflow = &self.progress.inflows[port];
+            // SAFETY: the task may write its target up to `end`, and stays at `at` until the message has come.
+            let fetched =
+                unsafe { inflow.fetch(self.links, label.signature, final_place, (end - at) * read) };
+            let Some(arrival) = fetched else { return Ok(false) };
             if arrival.signature() != label.signature {
                 let theirs = (self.plan.receives[port].peer, arrival.signature());
                 return Err(watch::mismatch(operation, (self.executor.rank, label.signature), theirs));
@@ -93,7 +99,7 @@ impl Turn<'_> {
             arrivals.push(arrival);
         }
         let mut ports = &self.plan.sends[task.sends.clone()];
-        let mut most_bytes = operation.terms.protocol.fragment;
+        let mut most_bytes = operation.terms.protocol.fragment(self.links, ports);
         if arrivals.first().is_some_and(Arrival::is_loan) {
             let end = end.min(at + most_bytes * LOAN_FRAGMENTS / read);
             if self.borrow(task, arrivals[0], at, end) {
@@ -130,7 +136,6 @@ impl Turn<'_> {
             place => self.address(place, at, read),
         };
         let sources: PerSource<_> = task.sources.iter().map(&mut source).collect();
-        let target = task.target.map_or(null_mut(), |place| self.address(place, at, written));
         let (Executor { kernels, topology, .. }, Job { data_type, op, .. }) = (self.executor, operation.job);
         let piece = Piece {
             count: end - at,

@@ -1,6 +1,6 @@
 //! A peer's process: whether it lives, and reading its memory with one copy.
 
-use crate::id::random;
+use crate::key::random;
 use bytemuck::{Pod, Zeroable};
 use ccl_core::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -1,7 +1,7 @@
-//! What travels in a ring's cell.
+//! A message: as it travels in a ring's cell, as it is written, and as it is read.
 
-use super::slots::Slot;
 use crate::Channel;
+use crate::shm::slots::Slot;
 use ccl_core::{Rank, Signature};
 
 /// The most payload that travels inside a message.
@@ -42,6 +42,8 @@ pub enum Form {
     Limit,
     /// The word is a [`Reply::Borrowed`].
     Borrowed,
+    /// It came over the network, and is in no ring.
+    Remote,
 }
 
 /// What a receiver tells a sender.
@@ -68,7 +70,8 @@ impl Head {
             2 => Form::Given,
             3 => Form::Loan,
             4 => Form::Limit,
-            _ => Form::Borrowed,
+            5 => Form::Borrowed,
+            _ => Form::Remote,
         }
     }
 
@@ -85,16 +88,61 @@ impl Message {
     }
 }
 
+/// Room for one message's payload.
+#[derive(Clone, Copy)]
+pub struct Space {
+    pub(crate) data: *mut u8,
+    pub(crate) bytes: usize,
+    pub(crate) slot: Option<Slot>,
+    pub(crate) kind: Room,
+}
+
+/// What is worth knowing about a [`Space`] before writing it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Room {
+    /// This core has it in its cache, or it is short.
+    Warm,
+    /// Other cores may have read it last.
+    Cold,
+    /// Only the network reads it, and can as well read the payload [elsewhere](Space::elsewhere).
+    Optional,
+}
+
+impl Space {
+    /// Where to write.
+    #[inline(always)]
+    pub fn data(&self) -> *mut u8 {
+        self.data
+    }
+
+    /// What sort of memory it is.
+    #[inline(always)]
+    pub fn kind(&self) -> Room {
+        self.kind
+    }
+
+    /// In place of an [optional](Room::Optional) space, the payload where it lies already.
+    ///
+    /// # Safety
+    /// `data` must hold the payload until the space has been published.
+    #[inline(always)]
+    pub unsafe fn elsewhere(self, data: *const u8) -> Self {
+        debug_assert!(self.kind == Room::Optional);
+        // An empty buffer of the caller's may be null.
+        if self.bytes == 0 { self } else { Self { data: data.cast_mut(), ..self } }
+    }
+}
+
 /// A message that has come and is not yet consumed. It is valid until then, or until its link makes room.
 #[derive(Clone, Copy)]
 pub struct Arrival {
-    pub(super) peer: Rank,
-    pub(super) head: Head,
+    pub(crate) peer: Rank,
+    pub(crate) head: Head,
     /// Its place in the ring, or `None` if it has been set aside.
-    pub(super) position: Option<u32>,
-    pub(super) word: u64,
-    pub(super) data: *const u8,
-    pub(super) bytes: usize,
+    pub(crate) position: Option<u32>,
+    pub(crate) word: u64,
+    pub(crate) data: *const u8,
+    pub(crate) bytes: usize,
 }
 
 impl Arrival {
@@ -129,7 +177,7 @@ impl Arrival {
 
     /// The slot that the message hands over.
     #[inline]
-    pub(super) fn gift(&self) -> Option<Slot> {
+    pub(crate) fn gift(&self) -> Option<Slot> {
         (self.head.form() == Form::Given).then(|| Slot::from_word(self.word))
     }
 }

@@ -1,0 +1,143 @@
+//! Handing one file to all ranks on a host.
+//!
+//! The first rank to bind an abstract Unix socket, named after the id, becomes the host's *leader*. It makes the
+//! file and passes it to each *guest*. That the socket can be reached is what proves that two ranks share a host.
+
+use super::protocol::Hello;
+use crate::fork::Private;
+use crate::id::{UniqueId, Venue};
+use crate::session;
+use crate::worker::Worker;
+use ccl_core::{Error, ErrorKind, Result};
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
+use std::fs::File;
+use std::io::{self, ErrorKind::*, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self as unix, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::io::Interest;
+use tokio::net::{UnixListener, UnixStream};
+
+/// What this rank turned out to be.
+pub enum Role {
+    Leader(Door),
+    Guest(File),
+}
+
+/// The leader's socket.
+pub struct Door {
+    listener: Private<unix::UnixListener>,
+    id: UniqueId,
+}
+
+fn address(id: &UniqueId) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("ccl-rs-{}", hex::encode(id.key.derive(&[b"door"]).name())))
+}
+
+/// Becomes the leader, or gets the file from it.
+pub fn knock(id: &UniqueId, hello: Hello) -> Result<Role> {
+    let (started, fail) = (Instant::now(), |error| Error::system("meet the other ranks", error));
+    let (address, mut pause) = (address(id).map_err(fail)?, Duration::from_micros(100));
+    loop {
+        match unix::UnixListener::bind_addr(&address) {
+            Ok(listener) => {
+                return Ok(Role::Leader(Door { listener: Private::new(listener), id: id.clone() }));
+            }
+            Err(error) if error.kind() == AddrInUse => {}
+            Err(error) => return Err(fail(error)),
+        }
+        let (id, time_left) = (id.clone(), hello.timeout.saturating_sub(started.elapsed()).max(super::TICK));
+        let visit = async move || tokio::time::timeout(time_left, visit(&id, hello)).await?;
+        match Worker::spawn("ccl-join", visit)?.finish() {
+            Ok(file) => return Ok(Role::Guest(file)),
+            Err(error) if !is_passing(&error) => return Err(fail(error)),
+            Err(error) if started.elapsed() >= hello.timeout => {
+                let message = format_args!(
+                    "the first rank on this host did not answer within {:?}: {error}",
+                    hello.timeout
+                );
+                return Err(Error::new(ErrorKind::Timeout, message));
+            }
+            Err(_) => std::thread::sleep(pause),
+        }
+        pause = (2 * pause).min(super::TICK);
+    }
+}
+
+/// Whether the leader may just not be listening yet, or no longer.
+fn is_passing(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof | PermissionDenied | TimedOut
+    )
+}
+
+/// Where the key is no secret, only the kernel can vouch for the other end.
+fn check_user(id: &UniqueId, stream: &UnixStream) -> io::Result<()> {
+    if id.venue == Venue::OneUser && stream.peer_cred()?.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::other("another user's process is listening in their place"));
+    }
+    Ok(())
+}
+
+async fn visit(id: &UniqueId, hello: Hello) -> io::Result<File> {
+    let stream = unix::UnixStream::connect_addr(&address(id)?)?;
+    stream.set_nonblocking(true)?;
+    let mut stream = UnixStream::from_std(stream)?;
+    check_user(id, &stream)?;
+    session::call(&mut stream, &id.key).await?;
+    session::send(&mut stream, &hello).await?;
+
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let receive = || {
+        Ok(net::recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?)
+    };
+    if stream.async_io(Interest::READABLE, receive).await?.bytes == 0 {
+        return Err(UnexpectedEof.into());
+    }
+    let file = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    // The kernel drops a passed file that the receiver has no room for.
+    Ok(file.ok_or(rustix::io::Errno::MFILE)?.into())
+}
+
+impl Door {
+    /// Passes `file` to each guest that `admit` accepts, and then calls `admitted`. It ends only in failure.
+    pub async fn keep(
+        self,
+        file: Arc<File>,
+        admit: impl Fn(&Hello) -> bool + 'static,
+        admitted: impl Fn(Hello) + 'static,
+    ) -> io::Error {
+        let Self { listener, id } = self;
+        let listener =
+            match listener.map(|it| it.set_nonblocking(true).and_then(|()| UnixListener::from_std(it))) {
+                Ok(listener) => listener,
+                Err(error) => return error,
+            };
+        let find = session::only(id.key);
+        let serve = async move |_, mut stream: Private<UnixStream>| {
+            let Ok(hello) = session::receive(&mut *stream).await else { return };
+            if check_user(&id, &stream).is_ok() && stream.writable().await.is_ok() && admit(&hello) {
+                // A guest that has gone is found dead, like any other.
+                _ = pass(&stream, &file);
+                admitted(hello);
+            }
+        };
+        session::gate(async || Ok(listener.accept().await?.0), find, serve).await
+    }
+}
+
+fn pass(stream: &UnixStream, file: &File) -> rustix::io::Result<usize> {
+    let (mut space, files) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+}

@@ -1,0 +1,213 @@
+//! The thread that a rank has for a communicator that spans hosts. It sleeps unless there is something to do.
+//!
+//! It makes and accepts [connections](lines), so that a first message never waits for its receiver's next call.
+//! It passes on the [news] of ranks that have gone, and tells those who ask how far this rank has got. And it
+//! wakes the rank when a socket that it sleeps on is ready. It never touches a message's data.
+
+mod alarm;
+mod lines;
+mod news;
+
+pub use alarm::Alarm;
+pub use news::Fate;
+
+use crate::PeerState;
+use crate::directory::Directory;
+use crate::fork::Private;
+use crate::net::dial::Listener;
+use crate::shm::Lobby;
+use crate::shm::lobby::Record;
+use crate::worker::Worker;
+use ccl_core::{Error, ErrorKind, Rank, RankList, Result};
+use lines::{Line, Switchboard};
+use news::{Bulletin, Standing};
+use std::collections::BTreeSet;
+use std::net::TcpStream;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
+use std::time::{Duration, Instant};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+/// How long a rank that is about to go waits for its last words to be written.
+const FAREWELL_TIME: Duration = Duration::from_millis(500);
+
+/// The rank's handle on its thread.
+pub struct Service {
+    shared: Arc<Shared>,
+    commands: UnboundedSender<Command>,
+    _worker: Worker,
+}
+
+enum Command {
+    Connect(Rank),
+    Ask(Rank),
+    /// The sender is dropped once the news is written.
+    Announce(Fate, mpsc::Sender<()>),
+}
+
+/// A data connection for the rank to take over, or why there will be none.
+pub struct Delivery {
+    pub peer: Rank,
+    pub rail: usize,
+    pub socket: std::io::Result<Private<TcpStream>>,
+}
+
+struct Shared {
+    directory: Arc<Directory>,
+    lobby: Arc<Lobby>,
+    alarm: Alarm,
+    /// How many packets this rank has sent to each.
+    sent: Box<[AtomicU32]>,
+    has_deliveries: AtomicBool,
+    board: Mutex<Board>,
+    changed: Condvar,
+}
+
+/// What the thread leaves for the rank.
+#[derive(Default)]
+struct Board {
+    bulletin: Bulletin,
+    deliveries: Vec<Delivery>,
+    /// The neighbours in the graph that are not connected yet.
+    unmet: BTreeSet<Rank>,
+}
+
+impl Shared {
+    fn board(&self) -> MutexGuard<'_, Board> {
+        self.board.lock().expect("nothing panics under this lock")
+    }
+
+    /// Changes the board, and wakes the rank.
+    fn post<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
+        let mut board = self.board();
+        let result = change(&mut board);
+        self.has_deliveries.store(!board.deliveries.is_empty(), Release);
+        drop(board);
+        self.changed.notify_all();
+        self.record().doorbell.ring();
+        result
+    }
+
+    fn record(&self) -> &Record {
+        &self.lobby.records()[self.directory.rank()]
+    }
+}
+
+impl Service {
+    pub fn start(directory: Directory, listener: Listener, lobby: Arc<Lobby>) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            lobby,
+            alarm: Alarm::new().map_err(|error| Error::system("watch the network", error))?,
+            sent: (0..directory.size()).map(|_| AtomicU32::new(0)).collect(),
+            has_deliveries: AtomicBool::new(false),
+            board: Mutex::new(Board { unmet: directory.neighbours(), ..Board::default() }),
+            changed: Condvar::new(),
+            directory: Arc::new(directory),
+        });
+        let ((commands, mut queue), for_thread) = (unbounded_channel(), shared.clone());
+        let worker = Worker::spawn("ccl-service", async move || {
+            let switchboard = Switchboard::start(for_thread.clone(), listener);
+            let obey = async {
+                while let Some(command) = queue.recv().await {
+                    match command {
+                        Command::Connect(peer) => (0..for_thread.directory.rails(peer))
+                            .for_each(|rail| switchboard.open(peer, Line::Data(rail))),
+                        Command::Ask(peer) => switchboard.ask(peer),
+                        Command::Announce(fate, written) => switchboard.announce(fate, written),
+                    }
+                }
+            };
+            tokio::join!(obey, for_thread.alarm.relay(|| for_thread.record().doorbell.ring()));
+        })?;
+        Ok(Self { shared, commands, _worker: worker })
+    }
+
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.shared.directory
+    }
+
+    /// Waits at most so long for the graph's connections, and returns the neighbours that still lack one.
+    pub fn await_neighbours(&self, patience: Duration) -> Result<Option<RankList>> {
+        let is_waiting = |board: &mut Board| !board.unmet.is_empty();
+        let waited = self.shared.changed.wait_timeout_while(self.shared.board(), patience, is_waiting);
+        let board = waited.expect("nothing panics under this lock").0;
+        for &peer in &board.unmet {
+            match board.bulletin.state(peer, self.directory()) {
+                PeerState::Present { .. } => {}
+                PeerState::Failed(error) => return Err(error),
+                PeerState::Gone(how) => {
+                    return Err(Error::new(ErrorKind::PeerLost, format_args!("{how} while joining")));
+                }
+            }
+        }
+        Ok((!board.unmet.is_empty()).then(|| RankList(board.unmet.iter().copied().collect())))
+    }
+
+    /// Asks for the data connections to `peer`, which come as deliveries.
+    pub fn connect(&self, peer: Rank) {
+        _ = self.commands.send(Command::Connect(peer));
+    }
+
+    #[inline]
+    pub fn take_deliveries(&self) -> Vec<Delivery> {
+        if self.shared.has_deliveries.load(Acquire) {
+            self.shared.post(|board| std::mem::take(&mut board.deliveries))
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Numbers the next packet to `peer`. Only the holder of the links may.
+    #[inline]
+    pub fn next_packet(&self, peer: Rank) -> u32 {
+        let number = self.shared.sent[peer].load(Acquire);
+        self.shared.sent[peer].store(number.wrapping_add(1), Release);
+        number
+    }
+
+    /// Rings the rank's bell, in case another of its threads sleeps on something that this one has received.
+    pub fn ring(&self) {
+        self.shared.record().doorbell.ring();
+    }
+
+    pub fn alarm(&self) -> &Alarm {
+        &self.shared.alarm
+    }
+
+    /// The latest news of `peer`. With `asks`, it also asks for newer, which rings the bell when it comes.
+    pub fn state(&self, peer: Rank, asks: bool) -> PeerState {
+        let state = self.shared.board().bulletin.state(peer, self.directory());
+        if asks && matches!(state, PeerState::Present { .. }) {
+            _ = self.commands.send(Command::Ask(peer));
+        }
+        state
+    }
+
+    /// That `peer` has died or is out of reach, if so.
+    pub fn loss(&self, peer: Rank) -> Option<PeerState> {
+        let is_lost = matches!(self.fate(peer), Some((Fate::Died | Fate::Unreachable(_), _)));
+        is_lost.then(|| self.state(peer, false))
+    }
+
+    /// What has become of `peer`, and when that became known here.
+    pub fn fate(&self, peer: Rank) -> Option<(Fate, Instant)> {
+        self.shared.board().bulletin.fate(peer).cloned()
+    }
+
+    /// How many packets `peer` had sent here when it last said how far it had got.
+    pub fn packets_claimed(&self, peer: Rank) -> Option<u32> {
+        self.shared.board().bulletin.standing(peer).map(|&Standing { sent, .. }| sent)
+    }
+
+    pub fn failure_within(&self, call: u64) -> Option<Error> {
+        self.shared.board().bulletin.failure_within(call)
+    }
+
+    /// Tells all ranks what has become of this one. The process may exit as soon as this returns.
+    pub fn announce(&self, fate: Fate) {
+        let (written, all_written) = mpsc::channel();
+        _ = self.commands.send(Command::Announce(fate, written));
+        _ = all_written.recv_timeout(FAREWELL_TIME);
+    }
+}

@@ -1,0 +1,234 @@
+//! The start of a host's shared file: where its ranks meet, and then post how they are.
+
+use super::Doorbell;
+use super::segment::PAGE;
+use crate::machine::Placement;
+use crate::process::Process;
+use bytemuck::{Pod, Zeroable};
+use ccl_core::{Error, ErrorKind, Rank, Result, Signature};
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, memfd_create};
+use std::cell::UnsafeCell;
+use std::fs::File;
+use std::net::IpAddr;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+
+/// The number of ranks comes first.
+const HEADER_OFFSET: usize = 128;
+const RECORDS_OFFSET: usize = HEADER_OFFSET + size_of::<Header>();
+
+/// A header, and a record for each rank of the communicator. Only those of this host's ranks are used.
+pub struct Lobby {
+    map: MmapRaw,
+    size: usize,
+}
+
+/// The part that is no one rank's.
+#[repr(C)]
+pub struct Header {
+    /// Rung at each stage of joining.
+    pub bell: Doorbell,
+    /// The rank that made the file, and that speaks for the host while joining.
+    pub leader: Posted<Rank>,
+    /// Posted once all ranks of all hosts have come.
+    pub seating: Posted<Seating>,
+    /// The length of the table of all hosts, once it lies in the file.
+    pub table_bytes: Posted<usize>,
+    /// Why joining cannot succeed.
+    pub refusal: Posted<Failure>,
+    /// Set once any rank has posted a failure.
+    pub has_failure: AtomicBool,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Seating {
+    pub slot_bytes: usize,
+    /// The address by which other hosts know this one, as IPv6, or zeroes.
+    seen_as: [u8; 16],
+}
+
+impl Seating {
+    pub fn new(slot_bytes: usize, seen_as: Option<IpAddr>) -> Self {
+        let as_v6 = |address| match address {
+            IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+            IpAddr::V6(v6) => v6.octets(),
+        };
+        Self { slot_bytes, seen_as: seen_as.map_or([0; 16], as_v6) }
+    }
+
+    pub fn seen_as(&self) -> Option<IpAddr> {
+        Some(IpAddr::from(self.seen_as).to_canonical()).filter(|address| !address.is_unspecified())
+    }
+}
+
+/// One rank's part. All zeroes is a rank that has not come.
+#[repr(C)]
+pub struct Record {
+    pub doorbell: Doorbell,
+    pub progress: Progress,
+    pub arrival: Posted<Introduction>,
+    /// The length of its card, once that lies in the file.
+    pub card_bytes: Posted<usize>,
+    pub failure: Posted<Failure>,
+    pub has_left: AtomicBool,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Introduction {
+    pub process: Process,
+    pub placement: Placement,
+}
+
+/// On cache lines of its own, because its rank writes it in every call.
+#[repr(C, align(128))]
+pub struct Progress {
+    /// All collective calls before this number are finished.
+    pub finished: AtomicU64,
+    /// One more than the number of the call that `signature` belongs to, or 0 while that is being written.
+    call: AtomicU64,
+    signature: [AtomicU64; 2],
+}
+
+impl Lobby {
+    /// A new file for a communicator of `size` ranks. It has no name, so it goes when the last of them does.
+    pub fn create(size: usize) -> Result<File> {
+        let create = || -> std::io::Result<File> {
+            let file = File::from(memfd_create("ccl-rs", MemfdFlags::CLOEXEC)?);
+            file.set_len(Self::bytes_for(size) as u64)?;
+            file.write_all_at(bytemuck::bytes_of(&size), 0)?;
+            Ok(file)
+        };
+        create().map_err(|error| Error::system("create shared memory", error))
+    }
+
+    /// Maps a file that `create` made.
+    pub fn map(file: &File) -> Result<Self> {
+        let map = || -> std::io::Result<Self> {
+            let mut size = 0;
+            file.read_exact_at(bytemuck::bytes_of_mut(&mut size), 0)?;
+            Ok(Self { map: MmapOptions::new().len(Self::bytes_for(size)).map_raw(file)?, size })
+        };
+        map().map_err(|error| Error::system("map shared memory", error))
+    }
+
+    fn bytes_for(size: usize) -> usize {
+        (RECORDS_OFFSET + size * size_of::<Record>()).next_multiple_of(PAGE)
+    }
+
+    /// Where it ends in the file.
+    pub fn bytes(&self) -> usize {
+        self.map.len()
+    }
+
+    #[inline]
+    pub fn header(&self) -> &Header {
+        // SAFETY: it lies in the mapping, is valid as zeroes, and changes only through atomics.
+        unsafe { &*self.map.as_ptr().add(HEADER_OFFSET).cast() }
+    }
+
+    #[inline]
+    pub fn records(&self) -> &[Record] {
+        // SAFETY: as for the header.
+        unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(RECORDS_OFFSET).cast(), self.size) }
+    }
+
+    /// The ranks that have come to this host, in rising order.
+    pub fn arrivals(&self) -> impl Iterator<Item = (Rank, &Introduction)> {
+        self.records().iter().enumerate().filter_map(|(rank, record)| Some((rank, record.arrival.get()?)))
+    }
+
+    /// Wakes the ranks that wait for the next stage of joining.
+    pub fn ring(&self) {
+        self.header().bell.ring();
+    }
+
+    /// Makes joining fail on every rank here. Returns the first reason that any gave.
+    pub fn refuse(&self, error: Error) -> Error {
+        let refusal = &self.header().refusal;
+        refusal.post((&error).into());
+        self.ring();
+        refusal.get().map_or(error, Error::from)
+    }
+
+    /// Fails if a rank has refused.
+    pub fn check(&self) -> Result<()> {
+        self.header().refusal.get().map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+}
+
+impl Record {
+    /// Whether the rank's caller may have taken its buffers back. Ask after reading them.
+    pub fn has_given_up(&self) -> bool {
+        fence(Acquire); // Pairs with the fence of ringing the peers, which comes before the caller's writes.
+        self.failure.is_claimed.load(Relaxed) || self.has_left.load(Relaxed)
+    }
+}
+
+impl Progress {
+    /// Only one thread may do this at a time.
+    pub fn post_waiting(&self, call: u64, signature: Signature) {
+        self.call.store(0, Relaxed);
+        fence(Release); // Pairs with the fence in `slept_in`: who sees a new word also sees the 0.
+        for (word, value) in self.signature.iter().zip(bytemuck::cast::<_, [u64; 2]>(signature)) {
+            word.store(value, Relaxed);
+        }
+        self.call.store(call + 1, Release);
+    }
+
+    /// What was last given to [`post_waiting`](Self::post_waiting).
+    pub fn slept_in(&self) -> Option<(u64, Signature)> {
+        let call = self.call.load(Acquire);
+        let signature = bytemuck::cast(self.signature.each_ref().map(|word| word.load(Relaxed)));
+        fence(Acquire);
+        (call != 0 && call == self.call.load(Relaxed)).then(|| (call - 1, signature))
+    }
+}
+
+/// A value that is written at most once.
+#[repr(C)]
+pub struct Posted<T> {
+    is_claimed: AtomicBool,
+    is_written: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+impl<T: Pod> Posted<T> {
+    /// Returns false if another writer was first.
+    pub fn post(&self, value: T) -> bool {
+        let is_first = !self.is_claimed.swap(true, AcqRel);
+        if is_first {
+            // SAFETY: only the first claimant writes, and nobody reads before `is_written`.
+            unsafe { self.value.get().write(value) };
+            self.is_written.store(true, Release); // Pairs with the acquire in `get`.
+        }
+        is_first
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        // SAFETY: once written, the value never changes.
+        self.is_written.load(Acquire).then(|| unsafe { &*self.value.get() })
+    }
+}
+
+/// An error as bytes: its kind, then its message, cut to fit and padded with zeroes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Failure([u8; 512]);
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        let mut bytes = [error.kind() as u8].into_iter().chain(error.to_string().into_bytes());
+        Self(std::array::from_fn(|_| bytes.next().unwrap_or(0)))
+    }
+}
+
+impl From<&Failure> for Error {
+    fn from(Failure([kind, message @ ..]): &Failure) -> Self {
+        let kind = ErrorKind::from_repr(*kind).unwrap_or(ErrorKind::PeerLost);
+        Self::new(kind, String::from_utf8_lossy(message).trim_end_matches('\0'))
+    }
+}

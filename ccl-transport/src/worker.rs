@@ -1,0 +1,58 @@
+//! Threads that run asynchronous code: meeting, making connections, and passing news.
+//!
+//! The caller's thread never runs any, because it may belong to another runtime.
+
+use crate::fork::Uninherited;
+use ccl_core::{Error, Result};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use std::thread::{self, JoinHandle};
+use tokio::sync::oneshot;
+use tokio::task::LocalSet;
+
+/// A thread with one task, which may spawn local ones. Dropping it cancels them, and waits for the thread.
+pub struct Worker<T = ()>(Uninherited<Running<T>>);
+
+struct Running<T> {
+    cancel: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<Option<T>>>,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    pub fn spawn<F: Future<Output = T>>(
+        name: &str,
+        task: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Self> {
+        let (cancel, cancelled) = oneshot::channel();
+        let spawn = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
+            let run = async move |task: F| {
+                tokio::select! {
+                    value = task => Some(value),
+                    _ = cancelled => None,
+                }
+            };
+            // The thread inherits this mask, and so never takes a signal that is meant for the program.
+            let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+            let builder = thread::Builder::new().name(name.into());
+            let thread = builder.spawn(move || LocalSet::new().block_on(&runtime, run(task())));
+            usual.thread_set_mask()?;
+            thread
+        };
+        let thread = spawn().map_err(|error| Error::system("start a thread", error))?;
+        Ok(Self(Uninherited::new(Running { cancel: Some(cancel), thread: Some(thread) })))
+    }
+
+    /// Waits for the task's result.
+    pub fn finish(mut self) -> T {
+        let thread = self.0.thread.take().expect("only this and dropping take the thread");
+        let result = thread.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause));
+        result.expect("the task was not cancelled")
+    }
+}
+
+impl<T> Drop for Running<T> {
+    fn drop(&mut self) {
+        self.cancel = None;
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
