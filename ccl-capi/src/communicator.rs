@@ -4,7 +4,7 @@ use super::codes::{Status, UNIQUE_ID_BYTES, guard};
 use super::config::Config;
 use ccl::{Communicator, UniqueId};
 use ccl_boundary::{Handle, Join, Out, Result, arguments};
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 /// `onecclUniqueId`: a [`UniqueId`], then zeros.
 #[repr(C)]
@@ -42,6 +42,17 @@ unsafe extern "C" fn onecclCommInitRankConfig(
 #[unsafe(no_mangle)]
 extern "C" fn onecclCommInitFromEnv(comm: Out<Handle>) -> Status {
     create("onecclCommInitFromEnv", comm, || Ok(Communicator::from_env()?))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommInitFromMpi(comm: Out<Handle>, mpi_comm: *const c_void) -> Status {
+    create("onecclCommInitFromMpi", comm, || {
+        if mpi_comm.is_null() {
+            return Err(ccl::Error::argument("mpi_comm is NULL").into());
+        }
+        // SAFETY: The caller passes the address of an `MPI_Comm`.
+        Ok(unsafe { Communicator::from_mpi(mpi_comm) }?)
+    })
 }
 
 /// Checks `comm` before any peer is involved, and leaves NULL in it if joining fails.

@@ -54,6 +54,7 @@ fn as_json(host: &Host, settings: &Settings) -> String {
         "gpus": Vec::from_iter(gpus.iter().flatten().map(describe)),
         "gpu_error": gpus.as_ref().err().map(ToString::to_string),
         "transports": host.transports,
+        "libfabric": Host::libfabric(),
         "settings": effective(settings),
         "ignored": settings.ignored,
     });
@@ -72,6 +73,7 @@ fn as_text(host: &Host, settings: &Settings) -> String {
         ("Kernels", kernels.join(", ")),
         ("GPUs", gpus_as_text()),
         ("Transports", host.transports.join(", ")),
+        ("libfabric", Host::libfabric().unwrap_or("none".into())),
     ];
     let effective = effective(settings);
     lines.extend(effective.iter().map(|(name, value)| match value {
@@ -82,10 +84,10 @@ fn as_text(host: &Host, settings: &Settings) -> String {
     if !settings.ignored.is_empty() {
         lines.push(("Ignored", settings.ignored.join(", ")));
     }
-    lines.iter().map(|(label, value)| format!("{label:<15} {value}")).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|(label, value)| format!("{label:<20} {value}")).collect::<Vec<_>>().join("\n")
 }
 
-/// The settings by their variables' names. They come from what was parsed, which holds no secret.
+/// The settings by their variables' names. No secret is among them.
 fn effective(settings: &Settings) -> Map<String, Value> {
     let mut values = Map::new();
     values.insert("CCL_LOG_LEVEL".into(), json!(settings.log_level.to_string()));
@@ -98,6 +100,22 @@ fn effective(settings: &Settings) -> Map<String, Value> {
         Some(bytes) => json!(bytes),
     };
     values.insert("CCL_SINGLE_COPY".into(), single_copy);
+    let network = &settings.network;
+    let network_values = [
+        ("CCL_ATL_TRANSPORT", json!(network.transport.to_string())),
+        ("CCL_ATL_SHM", json!(u8::from(!network.isolates_ranks))),
+        ("CCL_KVS_IFACE", json!(network.meeting_interface)),
+        (
+            "CCL_KVS_IP_PORT",
+            json!(network.meeting_address.as_ref().map(|(host, port)| format!("{host}_{port}"))),
+        ),
+        ("CCL_SECRET", json!(network.secret.as_ref().map(|_| "(hidden)"))),
+        ("CCL_MNIC", json!(network.nic_policy.to_string())),
+        ("CCL_MNIC_NAME", json!((!network.nic_names.is_empty()).then(|| network.nic_names.join(",")))),
+        ("CCL_MNIC_COUNT", json!(network.most_nics)),
+        ("CCL_MNIC_CONNECTIONS", json!(network.connections)),
+    ];
+    values.extend(network_values.map(|(name, value)| (name.into(), value)));
     for collective in ccl::Collective::ALL {
         let chosen = settings.overrides.iter().filter(|choice| choice.collective == *collective);
         let ranges: Vec<_> = chosen.map(algorithm_range).collect();

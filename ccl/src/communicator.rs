@@ -1,11 +1,13 @@
 //! Joining, and running one call.
 
+use crate::Call;
 use crate::executor::Executor;
 use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
-use crate::Call;
 use ccl_core::{Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Settings, Topology};
 use ccl_transport::UniqueId;
+use ccl_transport::fabric::mpi::Mpi;
+use std::ffi::c_void;
 use std::sync::Arc;
 use std::{fmt, panic, thread};
 
@@ -65,7 +67,7 @@ impl Communicator {
         let warnings = log.clone();
         let warn = Arc::new(move |line: String| warnings.write(LogLevel::Warn, line));
         let membership = ccl_transport::join(id, rank, size, settings, warn)?;
-        let executor = Arc::new(Executor::new(membership, rank, settings, log));
+        let executor = Arc::new(Executor::new(membership, rank, settings, log)?);
         let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
         Ok(Self { gpu: device.map(attach).transpose()?, executor })
     }
@@ -75,6 +77,25 @@ impl Communicator {
     pub fn from_env() -> Result<Self> {
         let (id, rank, size) = crate::launched_as()?;
         Self::join(&id, rank, size)
+    }
+
+    /// Joins the other ranks of an MPI communicator, with the same numbers. All of them must call it, after
+    /// `MPI_Init`. The result is independent of that communicator.
+    ///
+    /// # Safety
+    /// `comm` must point to a live `MPI_Comm` of the process's MPI library.
+    pub unsafe fn from_mpi(comm: *const c_void) -> Result<Self> {
+        let not_running = || Error::new(ErrorKind::InvalidUsage, "MPI is not initialised, or is finalised");
+        // SAFETY: this function has the same terms.
+        let comm = unsafe { Mpi::running()?.ok_or_else(not_running)?.duplicate(comm) }?;
+        // Rank 0 takes part even if it has no id to give, so that the others fail too.
+        let made = (comm.rank() == 0).then(UniqueId::new).transpose();
+        let mut id = made.as_ref().ok().and_then(Option::as_ref).map_or([0; _], UniqueId::to_bytes);
+        comm.broadcast(&mut id, 0)?;
+        made?;
+        let id = UniqueId::from_bytes(&id)
+            .map_err(|_| Error::new(ErrorKind::PeerLost, "rank 0 could not make an id"))?;
+        Self::join(&id, comm.rank(), comm.size())
     }
 
     /// Runs `work` on `size` new threads, as the ranks of one communicator, and returns their results in rank

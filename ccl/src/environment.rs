@@ -17,11 +17,16 @@ pub struct Host {
     pub caches: Caches,
     /// The instruction sets that kernels can use here. The first is in use.
     pub kernels: Vec<String>,
-    /// The ways in which ranks can be linked.
+    /// The ways of linking ranks that need no other library.
     pub transports: Vec<String>,
 }
 
 impl Host {
+    /// The version of libfabric and its usable providers, if it is installed. Loading it can take a second.
+    pub fn libfabric() -> Option<String> {
+        ofi::describe()
+    }
+
     /// Looks at the machine.
     pub fn detect() -> Self {
         let topology = Placement::topology(&[Placement::current()]);
@@ -30,7 +35,7 @@ impl Host {
             cores: topology.cores(),
             caches: topology.caches(),
             kernels: Kernels::available().iter().map(Kernels::to_string).collect(),
-            transports: ["shared memory".into(), "TCP".into()].into_iter().chain(ofi::describe()).collect(),
+            transports: vec!["shared memory".into(), "TCP".into()],
         }
     }
 }

@@ -23,9 +23,13 @@
 extern "C" {
 #endif
 
-/** Joins the other processes that `ccl run` started. Each time that all call it, they get a new communicator.
- * If it fails, `*comm` is NULL. */
+/** Joins the other processes that `ccl run`, mpirun, torchrun or srun started. Each time that all call it, they
+ * get a new communicator. If it fails, `*comm` is NULL. */
 onecclResult_t onecclCommInitFromEnv(onecclComm_t *comm);
+
+/** Joins the other ranks of the `MPI_Comm` at `mpi_comm`, with the same numbers. All of them must call it, after
+ * MPI_Init(). If it fails, `*comm` is NULL. */
+onecclResult_t onecclCommInitFromMpi(onecclComm_t *comm, const void *mpi_comm);
 
 /** Completes once every rank has called it. */
 onecclResult_t onecclBarrier(onecclComm_t comm, void *stream);

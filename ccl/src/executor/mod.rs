@@ -5,6 +5,7 @@
 //! operation, of which [`drive`] advances any number together. Both move data as [pieces](piece).
 
 mod counters;
+mod direct;
 mod drive;
 mod operation;
 mod piece;
@@ -26,6 +27,7 @@ use ccl_core::{Algorithm, Error, ErrorKind, LogLevel, Rank, Result, Settings, To
 use ccl_device::cpu::Kernels;
 use ccl_transport::{Channel, Links, Membership, Roster};
 use counters::Counters;
+use direct::Direct;
 use operation::{Operation, Terms};
 use pipeline::{Pipeline, Progress};
 use plans::Plans;
@@ -39,6 +41,7 @@ pub struct Executor {
     pub rank: Rank,
     pub topology: Topology,
     selection: Selection,
+    direct: Option<Direct>,
     tuning: Tuning,
     kernels: Kernels,
     patience: Patience,
@@ -70,6 +73,8 @@ enum Start<'a> {
     Stopped((u64, Channel), usize),
     /// In its turn within a group, where it must not keep the other calls waiting.
     Queued,
+    /// As the barrier before MPI runs it.
+    Direct,
 }
 
 impl Executor {
@@ -78,7 +83,7 @@ impl Executor {
         rank: Rank,
         settings: &Settings,
         log: Arc<Log>,
-    ) -> Self {
+    ) -> Result<Self> {
         let (size, kernels) = (topology.size(), Kernels::best());
         let (groups, cores, hosts) = (topology.groups().len(), topology.cores(), topology.hosts().len());
         let network =
@@ -99,10 +104,11 @@ impl Executor {
         });
         let patience = if machine.is_crowded() { Patience::Yield } else { Patience::Spin };
         let selection = Selection::new(&topology, &settings.overrides);
-        Self {
+        let mut executor = Self {
             rank,
             topology,
             selection,
+            direct: None,
             tuning,
             kernels,
             patience,
@@ -110,7 +116,12 @@ impl Executor {
             log,
             roster,
             state,
+        };
+        executor.direct = Direct::attach(&executor).map_err(|error| executor.fail(error))?;
+        if executor.direct.is_some() {
+            executor.state.get_mut().recipes = Recipes::new(kernels, size);
         }
+        Ok(executor)
     }
 
     pub fn status(&self) -> Result<()> {
@@ -165,6 +176,20 @@ impl Executor {
     #[inline(never)]
     fn run_as_job(&self, mut state: SpinMutexGuard<State>, call: &Call, start: Start) -> Result<()> {
         let job = state.check(self, call)?;
+        let Some(direct) = self.direct.as_ref().filter(|direct| direct.takes(&job)) else {
+            return self.complete(state, job, start);
+        };
+        let barrier = state.check(self, call)?;
+        self.complete(state, barrier, Start::Direct)?;
+        // SAFETY: that was its barrier.
+        let outcome = unsafe { direct.run(&job) };
+        outcome.map_err(
+            |error| if error.kind() == ErrorKind::InvalidArgument { error } else { self.fail(error) },
+        )
+    }
+
+    #[inline]
+    fn complete(&self, mut state: SpinMutexGuard<State>, job: Job, start: Start) -> Result<()> {
         let Some(pipeline) = self.start(&mut state, job, start) else { return Ok(()) };
         drop(state);
         drive(&mut [Strand::resume(self, pipeline)])
@@ -172,7 +197,10 @@ impl Executor {
 
     /// Takes a job as far as the straight path goes. Returns what is left of it.
     fn start(&self, state: &mut State, mut job: Job, start: Start) -> Option<Pipeline> {
-        let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
+        let algorithm = match start {
+            Start::Direct => Algorithm::Direct,
+            _ => self.selection.choose(job.collective, job.count * job.data_type.size()),
+        };
         let plan = state.plans.get(self, &job, algorithm);
         job.divide(algorithm, plan.input_blocks);
         let number = match start {
@@ -188,6 +216,7 @@ impl Executor {
         let stopped_at = match start {
             Start::Called(call) => run_straight(state.recipes.remember(call, &job), self.patience),
             Start::Stopped(_, finished) => Some(finished),
+            Start::Direct => run_straight(&mut state.recipes.spare, self.patience),
             Start::Queued => run_straight(&mut state.recipes.spare, Patience::None),
         };
         let Some(finished) = stopped_at else {
