@@ -54,11 +54,13 @@ impl Case {
 
     fn output(&self, rank: Rank) -> Vec<Vec<i64>> {
         let blocks = (0..RANKS).map(|from| self.block(from, rank));
+        let is_unsigned = self.data_type.to_string().starts_with('u');
+        let order = |&value: &i64| if is_unsigned { i128::from(value as u64) } else { i128::from(value) };
         let fold = |(a, b): (i64, i64)| match self.op {
             Op::Sum => a.wrapping_add(b),
             Op::Prod => a.wrapping_mul(b),
-            Op::Min => a.min(b),
-            _ => a.max(b),
+            Op::Min => std::cmp::min_by_key(a, b, order),
+            _ => std::cmp::max_by_key(a, b, order),
         };
         match self.collective.even() {
             Reduce | Gather if rank != self.root => vec![],
@@ -163,7 +165,7 @@ fn every_type_and_operation_on_offer() {
                 offered += 1;
             }
         }
-        assert_eq!(offered, 20);
+        assert_eq!(offered, 28);
     });
 }
 

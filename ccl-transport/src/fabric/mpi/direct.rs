@@ -219,7 +219,7 @@ fn function(collective: Collective) -> Option<Function> {
 /// How to ask MPI, if it gives this library's meaning.
 ///
 /// MPI has no 16-bit floats and no average, and leaves the minimum of NaNs and zeros open. Open MPI's vector code
-/// saturates 8- and 16-bit sums, and some MPICH releases compare unsigned integers as signed.
+/// saturates 8- and 16-bit sums.
 fn arithmetic(collective: Collective, data_type: DataType, op: Op) -> Option<(Element, Reduction)> {
     use DataType::*;
     let bits = match data_type.size() {
@@ -238,7 +238,7 @@ fn arithmetic(collective: Collective, data_type: DataType, op: Op) -> Option<(El
     };
     let element = match (data_type, compares) {
         // C defines wrapping only for unsigned integers, and the bits are the same.
-        (I32 | U32 | I64 | U64, false) => bits,
+        (I32 | U32 | I64 | U64, false) | (U8 | U16 | U32 | U64, true) => bits,
         (F32, false) => Element::F32,
         (F64, false) => Element::F64,
         (I8, true) => Element::I8,

@@ -1,4 +1,8 @@
 //! Packets as MPI's nonblocking sends and receives.
+//!
+//! MPI keeps [`Endpoint::send`]'s promise only while its connection has room. It may complete a short send by
+//! copying it to a queue, which then moves only during this process's later calls. `MPI_Issend` would close that
+//! gap, but would add a round trip to every collective, and make each send wait for its receiver to poll.
 
 use super::comm::Shared;
 use super::table::{self, Event};

@@ -70,3 +70,18 @@ pub fn pin_own_code() {
         _ = unsafe { Handle::open(Some(library), RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_installed_files_have_plug_ins_beside_them() {
+        for own in ["/a b/bin", "/a b/lib", "/a b/lib/ccl/nccl"] {
+            assert_eq!(directory_beside(own.as_ref()), Some("/a b/lib/ccl".into()));
+        }
+        for own in ["/", "/tmp/job", "/tmp/nccl"] {
+            assert_eq!(directory_beside(own.as_ref()), None);
+        }
+    }
+}
