@@ -68,8 +68,7 @@ fn dropping_waits_for_no_peer() {
         let mut station = Station::new(&comm, 1 - comm.rank());
         if comm.rank() == 0 {
             station.send(1, vec![1; 64 << 20]);
-            drop(station);
-            assert!(comm.holds_packets());
+            assert!(!station.endpoint.close());
             drop(comm);
             announce("dropped");
         } else {

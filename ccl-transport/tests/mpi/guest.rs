@@ -23,8 +23,7 @@ fn only_the_main_thread_may_call(level: i32) {
             expect_error(mpi.duplicate_world(), InvalidUsage, refusal);
             expect_error(comm.broadcast(&mut [0], 0), InvalidUsage, refusal);
             expect_error(station.endpoint.poll(&mut Vec::new()), InvalidUsage, refusal);
-            drop(station);
-            assert!(comm.holds_packets());
+            assert!(!station.endpoint.close());
         });
         elsewhere.join().unwrap();
         program.check("finalize");
@@ -114,7 +113,6 @@ fn use_after_finalize_is_an_error() {
         expect_error(mpi.duplicate_world(), InvalidUsage, refusal);
         expect_error(comm.broadcast(&mut [0], 0), InvalidUsage, refusal);
         expect_error(station.endpoint.poll(&mut Vec::new()), InvalidUsage, refusal);
-        drop(station);
-        assert!(!comm.holds_packets());
+        assert!(station.endpoint.close());
     });
 }

@@ -212,6 +212,5 @@ pub fn exchange(comm: &Comm, salt: u8) {
     }
     expected.sort();
     assert!(station.flush(expected.len()) == expected);
-    drop(station);
-    assert!(!comm.holds_packets());
+    assert!(station.endpoint.close());
 }

@@ -17,7 +17,6 @@ pub(super) struct Shared {
     pub context: Context,
     place: Place,
     has_had_endpoint: AtomicBool,
-    pub holds_packets: AtomicBool,
 }
 
 // SAFETY: the context is used only inside the gate, which enforces MPI's thread level.
@@ -34,8 +33,7 @@ impl Comm {
         let _pass = mpi.gate.enter()?;
         let (mut context, mut place) = (std::ptr::null(), Place::default());
         mpi.check(make(&mut context, &mut place), format_args!("make an MPI communicator"))?;
-        let (has_had_endpoint, holds_packets) = Default::default();
-        Ok(Self(Arc::new(Shared { mpi, context, place, has_had_endpoint, holds_packets })))
+        Ok(Self(Arc::new(Shared { mpi, context, place, has_had_endpoint: false.into() })))
     }
 
     /// This process's rank.
@@ -70,22 +68,11 @@ impl Comm {
     }
 
     /// The communicator's one endpoint: MPI itself spreads packets over NICs. No peer takes part in this call.
-    ///
-    /// After dropping it, ask [`holds_packets`](Self::holds_packets) before freeing the packets' memory.
     pub fn endpoint(&self) -> Result<Box<dyn Endpoint>> {
         if self.0.has_had_endpoint.swap(true, Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::InvalidUsage, "an MPI communicator has only one endpoint"));
         }
-        Ok(Box::new(MpiEndpoint(self.0.clone())))
-    }
-
-    /// Whether MPI may still touch packets of the dropped endpoint, whose memory must then be leaked.
-    ///
-    /// MPI cannot take back a send, or a receive that has begun, and a thread that may not call it can cancel
-    /// nothing.
-    pub fn holds_packets(&self) -> bool {
-        // Pairs with the store in the endpoint's `drop`.
-        self.0.holds_packets.load(Ordering::Acquire)
+        Ok(Box::new(MpiEndpoint::new(self.0.clone())))
     }
 }
 

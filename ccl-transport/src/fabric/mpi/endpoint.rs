@@ -10,16 +10,34 @@ use crate::fabric::{Completion, Endpoint, Limits, Packet, Wait};
 use ccl_core::{Rank, Result};
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-pub struct MpiEndpoint(pub Arc<Shared>);
+pub struct MpiEndpoint {
+    shared: Arc<Shared>,
+    is_cancelled: bool,
+}
 
 impl MpiEndpoint {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, is_cancelled: false }
+    }
+
+    /// Returns whether MPI has let go of every packet. It cannot take back a send, or a receive that has begun,
+    /// and a thread that may not call it can cancel nothing.
+    fn cancel(&mut self) -> bool {
+        let Shared { mpi, context, .. } = *self.shared;
+        self.is_cancelled = true;
+        match mpi.gate.enter() {
+            // SAFETY: the gate is held, and this is the context's one endpoint.
+            Ok(_pass) => unsafe { (mpi.table.cancel)(context) },
+            Err(_) => mpi.gate.is_closed(),
+        }
+    }
+
     /// The caller must hold the gate.
     #[inline]
     fn completion(&self, event: &Event) -> Completion {
         let &Event { ticket, code, peer, bytes, is_send } = event;
-        let mpi = self.0.mpi;
+        let mpi = self.shared.mpi;
         match (is_send, code) {
             (true, table::SUCCESS) => Completion::Sent { ticket },
             (false, table::SUCCESS) => Completion::Received { ticket, bytes: bytes as usize },
@@ -37,12 +55,6 @@ impl MpiEndpoint {
 }
 
 impl Endpoint for MpiEndpoint {
-    fn close(self: Box<Self>) -> bool {
-        let comm = super::Comm(self.0.clone());
-        drop(self);
-        !comm.holds_packets()
-    }
-
     fn limits(&self) -> Limits {
         Limits { packet_bytes: c_int::MAX as usize, sends: table::SENDS, receives: table::RECEIVES }
     }
@@ -52,7 +64,7 @@ impl Endpoint for MpiEndpoint {
     }
 
     unsafe fn send(&mut self, peer: Rank, packet: Packet) -> Result<bool> {
-        let Shared { mpi, context, .. } = *self.0;
+        let Shared { mpi, context, .. } = *self.shared;
         let Some(_pass) = mpi.gate.try_enter()? else { return Ok(false) };
         let Packet { data, bytes, ticket, .. } = packet;
         // SAFETY: the gate is held, this is the context's one endpoint, and the caller vouches for the packet.
@@ -61,7 +73,7 @@ impl Endpoint for MpiEndpoint {
     }
 
     unsafe fn receive(&mut self, room: Packet) -> Result<bool> {
-        let Shared { mpi, context, .. } = *self.0;
+        let Shared { mpi, context, .. } = *self.shared;
         let Some(_pass) = mpi.gate.try_enter()? else { return Ok(false) };
         // SAFETY: as in `send`.
         let code = unsafe { (mpi.table.receive)(context, room.data, room.bytes as c_int, room.ticket) };
@@ -69,7 +81,7 @@ impl Endpoint for MpiEndpoint {
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
-        let Shared { mpi, context, .. } = *self.0;
+        let Shared { mpi, context, .. } = *self.shared;
         let Some(_pass) = mpi.gate.try_enter()? else { return Ok(()) };
         let (mut events, mut count) = (std::ptr::dangling(), 0);
         // SAFETY: the gate is held, and this is the context's one endpoint.
@@ -84,17 +96,16 @@ impl Endpoint for MpiEndpoint {
     fn wait(&mut self) -> Wait<'_> {
         Wait::Nap
     }
+
+    fn close(mut self: Box<Self>) -> bool {
+        self.cancel()
+    }
 }
 
 impl Drop for MpiEndpoint {
     fn drop(&mut self) {
-        let Shared { mpi, context, .. } = *self.0;
-        let is_quiet = match mpi.gate.enter() {
-            // SAFETY: the gate is held, and this is the context's one endpoint.
-            Ok(_pass) => unsafe { (mpi.table.cancel)(context) },
-            Err(_) => mpi.gate.is_closed(),
-        };
-        // Pairs with the load in `Comm::holds_packets`.
-        self.0.holds_packets.store(!is_quiet, Ordering::Release);
+        if !self.is_cancelled {
+            self.cancel();
+        }
     }
 }
