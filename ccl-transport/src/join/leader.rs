@@ -3,7 +3,7 @@
 use super::door::Door;
 use super::liaison::liaise;
 use super::papers::Papers;
-use super::protocol::{Hello, Notice, Report, Roll, died};
+use super::protocol::{Claim, Hello, Notice, Report, Roll, died};
 use super::table::{Host, Table};
 use super::{LINGER, MOST_RANKS_ON_HOST, TICK, WARN_AFTER, Warn};
 use crate::id::UniqueId;
@@ -29,7 +29,8 @@ use tokio::time::timeout;
 
 /// What the leader's tasks tell it.
 pub enum Event {
-    Admitted(Hello),
+    /// A rank, and its timeout.
+    Admitted(Claim, Duration),
     /// Why the meeting point has not been reached yet.
     Trouble(String),
     Linked,
@@ -133,7 +134,7 @@ impl Leader {
             false
         };
         let events = self.events.0.clone();
-        let admitted = move |hello| _ = events.send(Event::Admitted(hello));
+        let admitted = move |hello: Hello| _ = events.send(Event::Admitted(hello.claim, hello.timeout));
         admit(&self.brief.own);
         admitted(self.brief.own);
         let (keep, events) = (door.keep(self.brief.file.clone(), admit, admitted), self.events.0.clone());
@@ -292,7 +293,7 @@ impl Leader {
     fn note(&mut self, event: Event) -> Result<()> {
         let point = &mut self.point;
         match event {
-            Event::Admitted(Hello { claim, timeout, .. }) => {
+            Event::Admitted(claim, timeout) => {
                 let (since, limit) = self.watch.deadline;
                 if timeout < limit.saturating_sub(since.elapsed()) {
                     self.watch.deadline = (Instant::now(), timeout);

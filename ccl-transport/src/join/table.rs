@@ -83,6 +83,6 @@ impl Table {
     /// The hosts to which `host`, or with `None` the meeting point, passes the table on. None sends it more than twice.
     pub fn heirs(&self, host: Option<usize>) -> Range<usize> {
         let first = host.map_or(0, |host| 2 * host + 2);
-        first..(first + 2).min(self.hosts.len())
+        first.min(self.hosts.len())..(first + 2).min(self.hosts.len())
     }
 }

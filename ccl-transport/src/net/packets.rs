@@ -163,7 +163,10 @@ fn take_received(
     };
     let buffer = receives[ticket].take().expect("only a posted receive completes");
     // A packet that was cut short leaves a gap in its sender's numbers, and that sender's fate explains the wait.
-    let Completion::Received { bytes, .. } = completion else { return Ok(inbox.pool.give(buffer)) };
+    let Completion::Received { bytes, .. } = completion else {
+        inbox.pool.give(buffer);
+        return Ok(());
+    };
     // SAFETY: the buffer has room for a header, whatever came.
     let header = Header::decode(unsafe { &*buffer.packet().cast() }, inbox.ranks());
     let header = header.ok().filter(|header| HEADER_BYTES + header.payload_bytes() == bytes);
@@ -171,8 +174,8 @@ fn take_received(
     // A short packet may wait long, and must not hold a whole buffer meanwhile.
     let payload = if header.payload_bytes() < room / 16 {
         // SAFETY: so many bytes came.
-        let copy =
-            inbox.pool.copy(unsafe { std::slice::from_raw_parts(buffer.payload(), header.payload_bytes()) });
+        let bytes = unsafe { std::slice::from_raw_parts(buffer.payload(), header.payload_bytes()) };
+        let copy = inbox.pool.copy(bytes);
         inbox.pool.give(buffer);
         copy
     } else {
