@@ -18,7 +18,8 @@ pub fn on_each_thread(
     if threads == 1 && device == DeviceKind::Cpu {
         return work(processes);
     }
-    let mut id = if processes.rank() == 0 { UniqueId::new()?.to_bytes() } else { [0; _] };
+    let new_id = if processes.topology().hosts().len() == 1 { UniqueId::local } else { UniqueId::new };
+    let mut id = if processes.rank() == 0 { new_id()?.to_bytes() } else { [0; _] };
     processes.broadcast(&mut id, 0)?;
     let id = UniqueId::from_bytes(&id)?;
     let (first, size) = (processes.rank() * threads, processes.size() * threads);

@@ -40,19 +40,19 @@ pub fn is_launched() -> Result<bool> {
 pub fn meet(settings: &Settings, timeout: Duration) -> Result<(UniqueId, Rank, usize)> {
     let deadline = Deadline::after(timeout);
     let through_mpi_or = |local_size, store: &dyn Fn() -> Result<Meeting>| match mpi::find(settings)? {
-        Some(mpi) => mpi::meet(mpi, local_size, settings),
+        Some(mpi) => mpi::meet(mpi, local_size),
         None => store(),
     };
-    let through = |open| session::meet(open, settings, deadline);
+    let through = |open| session::meet(open, deadline);
     let (id, place) = match Launcher::detect()?.ok_or_else(|| variables::unset(RANK))? {
         Launcher::CclRun => (required(ID, "a unique id")?, Place::read(RANK, SIZE)?),
-        Launcher::Torchrun => torch::meet(settings, deadline)?,
+        Launcher::Torchrun => torch::meet(deadline)?,
         Launcher::Hydra => through_mpi_or(pmi::LOCAL_SIZE, &|| through(pmi::open))?,
         Launcher::OpenMpi => through_mpi_or(pmix::LOCAL_SIZE, &|| through(pmix::open))?,
         Launcher::ByHand => meet_at(torch::master, Place::read(RANK, SIZE)?, settings)?,
         Launcher::Srun => through_mpi_or(slurm::SIZES_BY_NODE, &|| match slurm::place()? {
             // The task may be a shell, and each command in it would want the one session.
-            place if place.size == 1 => Ok((place.new_id(settings)?, place)),
+            place if place.size == 1 => Ok((place.new_id()?, place)),
             _ if slurm::offers_pmix() => through(pmix::open),
             // Slurm, unlike Hydra, takes one greeting from a task, and MPI would wait forever for its answer.
             _ if slurm::offers_pmi() && !Mpi::is_loaded() => through(pmi::open),
@@ -64,10 +64,7 @@ pub fn meet(settings: &Settings, timeout: Duration) -> Result<(UniqueId, Rank, u
 
 fn meet_at(address: fn() -> Result<(String, u16)>, place: Place, settings: &Settings) -> Result<Meeting> {
     let (host, port) = settings.network.meeting_address.clone().map_or_else(address, Ok)?;
-    Err(Error::argument(format_args!(
-        "ranks cannot meet at {host}, port {port}: use a launcher with a store"
-    )))
-    .map(|id| (id, place))
+    Ok((UniqueId::at(&host, port, settings)?, place))
 }
 
 type Meeting = (UniqueId, Place);
@@ -102,7 +99,7 @@ impl Place {
         Self { is_one_host: self.is_one_host || text(name) == Some(self.size.to_string()), ..self }
     }
 
-    fn new_id(self, _settings: &Settings) -> Result<UniqueId> {
-        UniqueId::new()
+    fn new_id(self) -> Result<UniqueId> {
+        if self.is_one_host { UniqueId::local() } else { UniqueId::new() }
     }
 }

@@ -18,10 +18,10 @@ pub fn find(settings: &Settings) -> Result<Option<&'static Mpi>> {
     Ok(Mpi::running().unwrap_or(None))
 }
 
-pub fn meet(mpi: &'static Mpi, local_size: &str, settings: &Settings) -> Result<Meeting> {
+pub fn meet(mpi: &'static Mpi, local_size: &str) -> Result<Meeting> {
     let (rank, size) = mpi.world();
     let place = Place::new(("MPI's rank", rank), ("MPI's size", size))?.with_local_size(local_size);
-    let mut id = if rank == 0 { place.new_id(settings)?.to_bytes() } else { [0; _] };
+    let mut id = if rank == 0 { place.new_id()?.to_bytes() } else { [0; _] };
     mpi.duplicate_world()?.broadcast(&mut id, 0)?;
     Ok((UniqueId::from_bytes(&id)?, place))
 }

@@ -6,7 +6,7 @@
 use super::deadline::Deadline;
 use super::{Meeting, Place};
 use crate::fork::Origin;
-use ccl_core::{Error, ErrorKind, Result, Settings};
+use ccl_core::{Error, ErrorKind, Result};
 use std::io;
 use std::sync::{Mutex, PoisonError};
 
@@ -36,7 +36,7 @@ struct Session {
 
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
 
-pub fn meet(open: Open, settings: &Settings, deadline: Deadline) -> Result<Meeting> {
+pub fn meet(open: Open, deadline: Deadline) -> Result<Meeting> {
     let mut session = SESSION.lock().unwrap_or_else(PoisonError::into_inner);
     let session = session.get_or_insert_with(|| {
         let store = open(deadline);
@@ -50,7 +50,7 @@ pub fn meet(open: Open, settings: &Settings, deadline: Deadline) -> Result<Meeti
     }
     let store = session.store.as_ref().map_err(Error::clone)?;
     let place = store.place();
-    let id = (place.rank == 0).then(|| place.new_id(settings)).transpose()?;
+    let id = (place.rank == 0).then(|| place.new_id()).transpose()?;
     session.meetings += 1;
     match store.broadcast(&format!("ccl-rs-{}", session.meetings), id.map(|id| id.to_string()), deadline) {
         Ok(id) => Ok((id.parse()?, place)),

@@ -11,7 +11,7 @@ use super::deadline::Deadline;
 use super::torch_store::TorchStore;
 use super::variables::{RANK, SIZE, required};
 use super::{Meeting, Place};
-use ccl_core::{Error, Rank, Result, Settings};
+use ccl_core::{Error, Rank, Result};
 use std::net::ToSocketAddrs;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -31,7 +31,7 @@ pub fn master() -> Result<(String, u16)> {
     Ok((host.trim_matches(['[', ']']).into(), port.get()))
 }
 
-pub fn meet(settings: &Settings, deadline: Deadline) -> Result<Meeting> {
+pub fn meet(deadline: Deadline) -> Result<Meeting> {
     let place = Place::read(RANK, SIZE)?.with_local_size("LOCAL_WORLD_SIZE");
     let (host, port) = master()?;
     let addresses: Vec<_> = (&*host, port)
@@ -44,7 +44,7 @@ pub fn meet(settings: &Settings, deadline: Deadline) -> Result<Meeting> {
     let prefix = format!("/ccl-rs/{}/", MEETINGS.fetch_add(1, Relaxed));
     let store = TorchStore::connect(&addresses, prefix, deadline).map_err(|e| deadline.failure(&name, e))?;
     let id = if place.rank == 0 {
-        let (id, mut awaited) = (place.new_id(settings)?, 1);
+        let (id, mut awaited) = (place.new_id()?, 1);
         let served = serve(&store, &id.to_string(), &mut awaited, place.size);
         served.map_err(|e| deadline.failure(format_args!("rank {awaited} to take the id from {name}"), e))?;
         id
