@@ -1,11 +1,12 @@
 //! Blockwise reduction: the fewest bytes moved, for large messages.
 //!
 //! The input is cut into a block for each rank. Each rank sends block `r` to rank `r`, its *owner*, which
-//! computes the whole folding tree for that block and passes the result to whoever needs it.
+//! computes the whole folding tree for that block and passes the result to whoever needs it. This takes no
+//! notice of hosts: [`hierarchy`](crate::hierarchy) does.
 
 use crate::View;
-use crate::folding::{Node, Parts, contributions};
-use ccl_core::Rank;
+use crate::draft::Draft;
+use crate::folding::Node;
 use ccl_core::schedule::Place::{self, Input, Output, Peer};
 use ccl_core::schedule::Schedule;
 use std::iter::once;
@@ -27,24 +28,12 @@ pub fn reduce(view: View) -> Schedule {
 }
 
 fn reduce_own_block(view: View, output_blocks: usize, destinations: Vec<Place>) -> Schedule {
-    let mut schedule = Schedule::new(view.size(), output_blocks);
+    let mut draft = Draft::new(view, view.size(), output_blocks);
     for owner in view.others() {
-        schedule.copy(Input(owner), Input(owner), [Peer(owner)]);
+        draft.schedule.copy(Input(owner), Input(owner), [Peer(owner)]);
     }
-    compute(&mut schedule, Node::top(view.topology.groups()), view.rank, destinations);
-    schedule
-}
-
-fn compute(schedule: &mut Schedule, node: Node, rank: Rank, destinations: Vec<Place>) {
-    let sources = match node.parts() {
-        Parts::Ranks(members) => contributions(members, rank, Input(rank)).collect(),
-        Parts::Halves(halves) => Vec::from(halves.map(|half| {
-            let partial = schedule.scratch();
-            compute(schedule, half, rank, vec![partial]);
-            partial
-        })),
-    };
-    schedule.fold(Input(rank), node.stage(), sources, destinations);
+    draft.reduce(view.rank, &Node::top(view.topology), &|_: &Node| view.rank, destinations);
+    draft.schedule
 }
 
 fn collect_results(view: View, mut schedule: Schedule) -> Schedule {

@@ -6,9 +6,15 @@
 
 mod blockwise;
 pub mod check;
+pub mod cost;
+mod double_tree;
 mod doubling;
+mod draft;
 mod flat;
 mod folding;
+mod hierarchy;
+mod ring;
+mod route;
 mod select;
 mod tree;
 
@@ -28,6 +34,10 @@ struct View<'a> {
 impl View<'_> {
     fn size(self) -> usize {
         self.topology.size()
+    }
+
+    fn host(self) -> usize {
+        self.topology.host_of(self.rank)
     }
 
     /// The other ranks, starting after this one, so that ranks don't all turn to the same peer at once.
@@ -50,21 +60,35 @@ pub fn schedule(
 ) -> Schedule {
     use {Algorithm::*, Collective::*};
     let view = View { topology, rank, root };
+    let is_one_host = topology.hosts().len() == 1;
     match (collective.even(), algorithm) {
         (_, Direct) => {
             let barrier = Selection::new(topology, &[]).choose(Barrier, 0);
-            schedule(Barrier, barrier, topology, rank, 0).emptied()
+            schedule(Barrier, barrier, topology, rank, 0).without_widening().emptied()
         }
         // A barrier is an allreduce of no elements.
         (Allreduce | Barrier, RecursiveDoubling) => doubling::allreduce(view),
         (Allreduce | Barrier, Tree) => tree::allreduce(view),
-        (Allreduce, Blockwise) => blockwise::allreduce(view),
+        (Allreduce, Blockwise) if is_one_host => blockwise::allreduce(view),
+        (Allreduce, Blockwise) => hierarchy::allreduce(view),
+        (Allreduce, Ring) => ring::allreduce(view),
+        (Allreduce, DoubleTree) => double_tree::allreduce(view),
         (Reduce, Tree) => tree::reduce(view),
-        (Reduce, Blockwise) => blockwise::reduce(view),
+        (Reduce, Blockwise) if is_one_host => blockwise::reduce(view),
+        (Reduce, Blockwise) => hierarchy::reduce(view),
+        (Reduce, DoubleTree) => double_tree::reduce(view),
         (ReduceScatter, Flat) => blockwise::reduce_scatter(view),
-        (Broadcast, Tree) => tree::broadcast(view),
+        (ReduceScatter, Hierarchical) => hierarchy::reduce_scatter(view),
+        (ReduceScatter, Ring) => ring::reduce_scatter(view),
         (Broadcast, Flat) => flat::broadcast(view),
+        (Broadcast, Tree) => tree::broadcast(view),
+        (Broadcast, Blockwise) if is_one_host => flat::broadcast(view),
+        (Broadcast, Blockwise) => hierarchy::broadcast(view),
+        (Broadcast, Ring) => ring::broadcast(view),
+        (Broadcast, DoubleTree) => double_tree::broadcast(view),
         (Allgather, Flat) => flat::allgather(view),
+        (Allgather, Hierarchical) => hierarchy::allgather(view),
+        (Allgather, Ring) => ring::allgather(view),
         (Alltoall, Flat) => flat::alltoall(view),
         (Gather, Flat) => flat::gather(view),
         (Scatter, Flat) => flat::scatter(view),

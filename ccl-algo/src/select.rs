@@ -2,7 +2,17 @@
 //!
 //! All ranks must select alike, so the table is built from the topology and the settings alone.
 
+use crate::cost::Model;
 use ccl_core::{Algorithm, Collective, Override, Topology};
+
+/// A default choice, for sizes up to this many bytes. A collective with no row is flat.
+type Row = (Collective, usize, Algorithm);
+
+/// With more peers than this on other hosts, the connections cost more than the hops that they would save.
+const MOST_FLAT_PEERS: usize = 64;
+
+/// The size for which an uneven collective's algorithm is chosen, because its ranks know no count in common.
+const UNEVEN_BYTES: usize = 64 << 10;
 
 /// The algorithm for each collective and size.
 #[derive(Clone, Debug)]
@@ -14,42 +24,49 @@ pub struct Selection {
 impl Selection {
     /// The default table, with the user's overrides laid on top. It never chooses [`Algorithm::Direct`].
     pub fn new(topology: &Topology, overrides: &[Override]) -> Self {
-        Self::from_rows(defaults(topology), overrides, false)
+        Self::from_rows(defaults(topology), overrides, Algorithm::nearest)
     }
 
     /// The same for ranks that can call MPI's own collectives, which run where an override names them.
     pub fn with_direct(topology: &Topology, overrides: &[Override]) -> Self {
-        Self::from_rows(defaults(topology), overrides, true)
+        Self::from_rows(defaults(topology), overrides, |named, collective| match named {
+            Algorithm::Direct if !collective.is_point_to_point() => named,
+            _ => named.nearest(collective),
+        })
     }
 
-    /// The same for ranks on GPUs, which form one group.
+    /// The same for ranks on GPUs, which form one group, and whose kernel neither relays nor keeps accumulators.
     pub fn for_gpus(topology: &Topology, overrides: &[Override]) -> Self {
         use {Algorithm::*, Collective::*};
         // A hop between GPUs takes about as long as reading this much from the peers.
         let small = (512 << 10) / (topology.size() - 1).max(1);
-        let rows = [
+        let rows = vec![
             (Allreduce, small, RecursiveDoubling),
             (Allreduce, usize::MAX, Blockwise),
             (Barrier, usize::MAX, RecursiveDoubling),
             (Reduce, if topology.size() <= 2 { usize::MAX } else { small }, Tree),
             (Reduce, usize::MAX, Blockwise),
         ];
-        Self::from_rows(rows.into_iter(), overrides, false)
+        Self::from_rows(rows, overrides, |named, collective| match named {
+            RecursiveDoubling | Tree => named.nearest(collective),
+            DoubleTree => Tree.nearest(collective),
+            _ => Flat.nearest(collective),
+        })
     }
 
+    /// `runs_as` gives the algorithm that runs where an override names another.
     fn from_rows(
-        rows: impl Iterator<Item = (Collective, usize, Algorithm)>,
+        rows: Vec<Row>,
         overrides: &[Override],
-        has_direct: bool,
+        runs_as: fn(Algorithm, Collective) -> Algorithm,
     ) -> Self {
-        let defaults =
-            rows.map(|(collective, most, algorithm)| Override { collective, bytes: 0..=most, algorithm });
         let mut rules = vec![Vec::new(); Collective::ALL.len()];
-        for mut rule in overrides.iter().rev().cloned().chain(defaults) {
-            if !(rule.algorithm == Algorithm::Direct && has_direct && !rule.collective.is_point_to_point()) {
-                rule.algorithm = rule.algorithm.nearest(rule.collective);
-            }
-            rules[rule.collective as usize].push(rule);
+        for named in overrides.iter().rev() {
+            let algorithm = runs_as(named.algorithm, named.collective);
+            rules[named.collective as usize].push(Override { algorithm, ..named.clone() });
+        }
+        for (collective, most, algorithm) in rows {
+            rules[collective as usize].push(Override { collective, bytes: 0..=most, algorithm });
         }
         Self { rules }
     }
@@ -73,8 +90,35 @@ impl Selection {
     }
 }
 
-/// Each row applies up to its size in bytes. A collective with no row is flat.
-fn defaults(topology: &Topology) -> impl Iterator<Item = (Collective, usize, Algorithm)> {
+fn defaults(topology: &Topology) -> Vec<Row> {
+    if topology.hosts().len() == 1 { on_one_host(topology) } else { across_hosts(topology) }
+}
+
+/// The algorithm that the cost model finds fastest, at two sizes in each doubling up to 4 GiB.
+fn across_hosts(topology: &Topology) -> Vec<Row> {
+    let model = Model::new(topology);
+    let fastest = |collective: Collective, bytes: usize| {
+        let is_eligible = |algorithm: &Algorithm| match algorithm {
+            Algorithm::Flat => model.remote_ranks() <= MOST_FLAT_PEERS,
+            _ => algorithm.keeps_order(),
+        };
+        let bytes = if collective.is_uneven() { UNEVEN_BYTES } else { bytes };
+        let eligible = Algorithm::of(collective).iter().copied().filter(is_eligible);
+        eligible.min_by_key(|&algorithm| model.time(collective, algorithm, bytes, 1))
+    };
+    let mut rows = Vec::<Row>::new();
+    for &collective in Collective::ALL.iter().filter(|&&collective| Algorithm::of(collective).len() > 1) {
+        for bytes in (1..32).flat_map(|shift| [1 << shift, 3 << (shift - 1)]).chain([usize::MAX]) {
+            let algorithm = fastest(collective, bytes.min(1 << 32)).expect("one algorithm knows of hosts");
+            rows.pop_if(|row| (row.0, row.2) == (collective, algorithm));
+            rows.push((collective, bytes, algorithm));
+        }
+    }
+    rows
+}
+
+/// Within a host, caches and scheduling decide more than the cost model knows, so these rows are measured.
+fn on_one_host(topology: &Topology) -> Vec<Row> {
     use {Algorithm::*, Collective::*};
     let one_group = topology.groups().len() == 1;
     let small = small_reduction(topology);
@@ -83,7 +127,7 @@ fn defaults(topology: &Topology) -> impl Iterator<Item = (Collective, usize, Alg
     // A tree's root does a third of the work, which holds up no more than two cores. In return the tree has far
     // fewer slots in use, which counts while they compete with the buffers for the last cache.
     let has_few_cores = topology.cores() <= 2 && topology.size() > 2 * topology.cores();
-    [
+    vec![
         (Allreduce, small, least_delay),
         (Allreduce, if topology.is_crowded() { topology.caches().l1 } else { 0 }, Tree),
         (Allreduce, topology.caches().l2 / 4, Blockwise),
@@ -94,7 +138,6 @@ fn defaults(topology: &Topology) -> impl Iterator<Item = (Collective, usize, Alg
         (Reduce, usize::MAX, Blockwise),
         (Broadcast, usize::MAX, if one_group { Flat } else { Tree }),
     ]
-    .into_iter()
 }
 
 /// The size at which exchanging whole buffers costs as much as the extra messages of exchanging blocks.

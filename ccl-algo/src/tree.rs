@@ -1,75 +1,72 @@
 //! Trees: the fewest messages.
 //!
-//! Each node of the folding tree is computed by its *leader* alone: the root if it is under the node, and
-//! otherwise the node's first rank. Results go back through the groups' leaders, so that they cross into each
-//! NUMA node once for a group, not once for a rank.
+//! Each node of the folding tree is computed by its *leader* alone, which is the root wherever the root is under
+//! the node. Results go back the same way between hosts. Within a host they go through the groups' leaders, so
+//! that they cross into each NUMA node once for a group, not once for a rank.
 
 use crate::View;
-use crate::folding::{Node, Parts, contributions, in_order};
-use ccl_core::Rank;
-use ccl_core::schedule::Place::{self, Input, Output, Peer};
+use crate::draft::{Computer, Draft, Hop};
+use crate::folding::Node;
+use crate::route::{Branch, Route};
+use ccl_core::schedule::Place::{Input, Output};
 use ccl_core::schedule::Schedule;
-use std::iter::once;
+use ccl_core::{Rank, Topology};
 
 pub fn reduce(view: View) -> Schedule {
-    let mut schedule = Schedule::new(1, 1);
-    compute(&mut schedule, Node::top(view.topology.groups()), view, vec![Output(0)]);
-    schedule
+    let mut draft = Draft::new(view, 1, 1);
+    draft.reduce(0, &Node::top(view.topology), &leaders(view.topology, view.root), vec![Output(0)]);
+    draft.schedule
 }
 
 pub fn broadcast(view: View) -> Schedule {
-    let mut schedule = Schedule::new(1, 1);
-    let (parent, destinations) = downward(view);
-    schedule.copy(Output(0), parent.map_or(Input(0), Peer), destinations);
-    schedule
+    let mut draft = Draft::new(view, 1, 1);
+    draft.spread(0, &downward(view), Some(Input(0)));
+    draft.schedule
 }
 
 pub fn allreduce(view: View) -> Schedule {
-    let view = View { root: view.topology.groups()[0][0], ..view };
-    let mut schedule = Schedule::new(1, 1);
-    let (parent, destinations) = downward(view);
-    compute(&mut schedule, Node::top(view.topology.groups()), view, destinations.clone());
-    if let Some(parent) = parent {
-        schedule.copy(Output(0), Peer(parent), destinations);
+    let top = Node::top(view.topology);
+    let view = View { root: top.first(view.topology), ..view };
+    let (mut draft, hop) = (Draft::new(view, 1, 1), downward(view));
+    draft.reduce(0, &top, &leaders(view.topology, view.root), hop.destinations(Output(0)));
+    draft.spread(0, &hop, None);
+    draft.schedule
+}
+
+/// The leader of each node. Within a host and away from the root, it is the node's first rank.
+pub fn leaders(topology: &Topology, root: Rank) -> impl Computer {
+    let route = Route::binomial(topology.hosts().len(), topology.host_of(root));
+    move |node: &Node| {
+        let node =
+            if let Node::Hosts(hosts) = node { &Node::host(topology, route.keeper(hosts)) } else { node };
+        if node.contains(topology, root) { root } else { node.first(topology) }
     }
-    schedule
 }
 
-fn leader(ranks: impl Iterator<Item = Rank>, root: Rank) -> Rank {
-    ranks.min_by_key(|&rank| rank != root).expect("no group is empty")
+fn downward(view: View) -> Hop {
+    let View { topology, root, .. } = view;
+    let branch = Route::binomial(topology.hosts().len(), topology.host_of(root)).branch(view.host());
+    through_hosts(view, &branch, |host| leaders(topology, root)(&Node::host(topology, host)))
 }
 
-/// This rank's part in computing `node`. Only the node's leader writes `destinations`.
-fn compute(schedule: &mut Schedule, node: Node, view: View, destinations: Vec<Place>) {
-    let View { rank, root, .. } = view;
-    let node_leader = leader(node.ranks(), root);
-    match node.parts() {
-        Parts::Ranks(members) if rank == node_leader => {
-            schedule.fold(Input(0), node.stage(), contributions(members, rank, Input(0)), destinations);
-        }
-        Parts::Ranks(_) => schedule.copy(Input(0), Input(0), [Peer(node_leader)]),
-        Parts::Halves(halves) => {
-            let side = usize::from(halves[1].contains(rank));
-            if rank != node_leader {
-                return compute(schedule, halves[side], view, vec![Peer(node_leader)]);
+/// This rank's hop when a result comes down `branch` between the hosts' leaders, and then reaches all their ranks.
+pub fn through_hosts(view: View, branch: &Branch, leader_of: impl Fn(usize) -> Rank) -> Hop {
+    let (rank, leader) = (view.rank, leader_of(view.host()));
+    let mut hop = Hop { from: branch.parent.map(&leader_of), to: Vec::new(), depth: branch.depth };
+    for group in view.topology.groups_on(view.host()) {
+        let group_leader = if group.contains(&leader) { leader } else { group[0] };
+        for &member in group.iter().filter(|&&member| member != leader) {
+            let parent = if member == group_leader { leader } else { group_leader };
+            if member == rank {
+                (hop.from, hop.depth) = (Some(parent), branch.depth + 1 + usize::from(parent != leader));
+            } else if parent == rank {
+                hop.to.push(member);
             }
-            let partial = schedule.scratch();
-            compute(schedule, halves[side], view, vec![partial]);
-            let other = Peer(leader(halves[1 - side].ranks(), root));
-            schedule.fold(Input(0), node.stage(), in_order(side, partial, other), destinations);
         }
     }
-}
-
-/// The rank that this one gets a result from, and the places where it puts it.
-fn downward(View { topology, rank, root }: View) -> (Option<Rank>, Vec<Place>) {
-    let mut parents = vec![None; topology.size()];
-    for group in topology.groups() {
-        let group_leader = leader(group.iter().copied(), root);
-        for &member in group.iter().filter(|&&member| member != root) {
-            parents[member] = Some(if member == group_leader { root } else { group_leader });
-        }
+    hop.to.sort_unstable();
+    if rank == leader {
+        hop.to.splice(..0, branch.children.iter().copied().map(leader_of));
     }
-    let children = (0..topology.size()).filter(|&child| parents[child] == Some(rank));
-    (parents[rank], once(Output(0)).chain(children.map(Peer)).collect())
+    hop
 }

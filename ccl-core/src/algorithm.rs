@@ -3,7 +3,7 @@
 use crate::Collective;
 use strum::{Display, FromRepr, VariantArray};
 
-/// A way to carry out a collective. All give the same bits.
+/// A way to carry out a collective. All that [keep the order](Self::keeps_order) give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 #[repr(u8)]
@@ -14,7 +14,7 @@ pub enum Algorithm {
     RecursiveDoubling,
     /// Data flows toward one rank, or away from it, through one rank of each group.
     Tree,
-    /// Each rank reduces one block and hands out the result.
+    /// The message is cut into blocks, each of which one rank reduces and hands out.
     Blockwise,
     /// Data goes round all ranks, host after host.
     Ring,
@@ -22,6 +22,8 @@ pub enum Algorithm {
     DoubleTree,
     /// MPI's own collective. The library's part is a barrier, in which the ranks compare their calls.
     Direct,
+    /// Each rank's block crosses into or out of a host once, through one of the host's ranks.
+    Hierarchical,
 }
 
 impl Algorithm {
@@ -31,21 +33,32 @@ impl Algorithm {
     /// The algorithms that carry out `collective` on any transport. [`Direct`](Self::Direct) needs MPI, and then
     /// carries out all but sends and receives.
     pub const fn of(collective: Collective) -> &'static [Self] {
-        match collective {
-            Collective::Allreduce => &[Self::Blockwise, Self::RecursiveDoubling, Self::Tree],
-            Collective::Reduce => &[Self::Blockwise, Self::Tree],
-            Collective::Broadcast => &[Self::Flat, Self::Tree],
-            Collective::Barrier => &[Self::RecursiveDoubling, Self::Tree],
-            _ => &[Self::Flat],
+        use Algorithm::*;
+        match collective.even() {
+            Collective::Allreduce => &[Blockwise, RecursiveDoubling, Tree, Ring, DoubleTree],
+            Collective::Reduce => &[Blockwise, Tree, DoubleTree],
+            Collective::Broadcast => &[Flat, Tree, Blockwise, Ring, DoubleTree],
+            Collective::Allgather | Collective::ReduceScatter => &[Flat, Hierarchical, Ring],
+            Collective::Barrier => &[RecursiveDoubling, Tree],
+            _ => &[Flat],
         }
+    }
+
+    /// Whether it folds in the communicator's [one order](crate::Topology::groups). The others run only where a
+    /// setting names them, and their bits may depend on an element's position.
+    pub const fn keeps_order(self) -> bool {
+        !matches!(self, Self::Ring | Self::DoubleTree | Self::Direct)
     }
 
     /// The algorithm for `collective` that has this lower-case name, or is nearest to oneCCL's of that name.
     pub(crate) fn named(name: &str, collective: Collective) -> Option<Self> {
         let wanted = match name {
             "recursive_doubling" => Self::RecursiveDoubling,
-            "tree" | "double_tree" => Self::Tree,
-            "blockwise" | "rabenseifner" | "nreduce" | "ring" | "ring_rma" | "2d" => Self::Blockwise,
+            "tree" => Self::Tree,
+            "double_tree" => Self::DoubleTree,
+            "ring" | "ring_rma" => Self::Ring,
+            "hierarchical" => Self::Hierarchical,
+            "blockwise" | "rabenseifner" | "nreduce" | "2d" => Self::Blockwise,
             "direct" if !collective.is_point_to_point() => return Some(Self::Direct),
             "flat" | "direct" | "naive" | "multi_bcast" | "scatter" | "topo" => Self::Flat,
             _ => return None,
@@ -56,6 +69,7 @@ impl Algorithm {
     /// This algorithm if it is one [`of`](Self::of) the collective, and otherwise the one that stands in for it.
     pub fn nearest(self, collective: Collective) -> Self {
         let available = Self::of(collective);
-        if available.contains(&self) { self } else { available[0] }
+        let second = if self == Self::DoubleTree { Self::Tree } else { self };
+        [self, second].into_iter().find(|wanted| available.contains(wanted)).unwrap_or(available[0])
     }
 }

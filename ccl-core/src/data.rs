@@ -57,6 +57,12 @@ impl DataType {
             _ => self.size(),
         }
     }
+
+    /// Whether the accumulators of `op` are wider than elements. Otherwise they are the same thing.
+    #[inline]
+    pub const fn widens(self, op: Op) -> bool {
+        self.accumulator_size(op) > self.size()
+    }
 }
 
 /// How the ranks' elements are combined.

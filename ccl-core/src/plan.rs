@@ -11,12 +11,12 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 
 /// One end of a transfer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Port {
     /// The rank at the other end.
     pub peer: Rank,
     /// How many transfers in this direction between the two come earlier in the schedule.
-    pub lane: u8,
+    pub lane: u16,
 }
 
 /// A step, ready to run.
@@ -57,11 +57,24 @@ pub struct Plan {
     pub output_blocks: usize,
     /// The blocks of scratch.
     pub scratch_blocks: usize,
+    /// The calls that it is for.
+    pub variant: Variant,
+}
+
+/// What a plan depends on apart from its schedule. It changes nothing that a peer sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Variant {
+    /// Whether the input and the output overlap, so that more tasks must keep their order.
+    pub in_place: bool,
+    /// Whether accumulators are [wider](crate::DataType::widens) than elements. If not, no task widens any.
+    pub widens: bool,
 }
 
 impl Plan {
-    /// Prepares `rank`'s schedule. Calling in place changes what this rank must order, and nothing that a peer sees.
-    pub fn new(schedule: &Schedule, rank: Rank, in_place: bool) -> Self {
+    /// Prepares `rank`'s schedule.
+    pub fn new(schedule: &Schedule, rank: Rank, variant: Variant) -> Self {
+        let Variant { in_place, widens } = variant;
+        let schedule = if widens { schedule } else { &schedule.without_widening() };
         let memory = |place: Place| match place {
             Place::Input(block) if in_place => schedule.alias(block, rank).map_or(place, Place::Output),
             _ => place,
@@ -96,6 +109,7 @@ impl Plan {
             input_blocks,
             output_blocks,
             scratch_blocks,
+            variant,
         }
     }
 }
@@ -120,7 +134,7 @@ fn local(places: &[Place]) -> impl Iterator<Item = Place> {
 #[derive(Default)]
 struct Ports {
     ports: Vec<Port>,
-    lanes_used: HashMap<Rank, u8>,
+    lanes_used: HashMap<Rank, u16>,
 }
 
 impl Ports {
@@ -130,7 +144,9 @@ impl Ports {
             if let &Place::Peer(peer) = place {
                 let used = self.lanes_used.entry(peer).or_default();
                 self.ports.push(Port { peer, lane: *used });
-                *used = used.checked_add(1).expect("a schedule has under 256 transfers to one peer");
+                *used = used
+                    .checked_add(1)
+                    .expect("a schedule has only a few transfers to one peer for each rank");
             }
         }
         start..self.ports.len()

@@ -81,6 +81,35 @@ impl Schedule {
         Place::Scratch(self.scratch_blocks - 1)
     }
 
+    /// The same schedule for a call whose accumulators are its elements: folds read what steps only widened.
+    pub fn without_widening(&self) -> Self {
+        let mut lean = Self::new(self.input_blocks, self.output_blocks);
+        // What stands for each of the old blocks of scratch.
+        let mut stand_ins = vec![Place::Empty; self.scratch_blocks];
+        for mut step in self.steps.iter().cloned() {
+            for source in &mut step.sources {
+                if let Place::Scratch(block) = *source {
+                    *source = stand_ins[block];
+                }
+            }
+            match (step.fold, &step.sources[..], &mut step.destinations[..]) {
+                (Some(Stage::First), &[source], &mut [Place::Scratch(block)]) => {
+                    stand_ins[block] = source;
+                    continue;
+                }
+                (_, _, [target, ..]) => {
+                    if let Place::Scratch(block) = *target {
+                        *target = lean.scratch();
+                        stand_ins[block] = *target;
+                    }
+                }
+                _ => {}
+            }
+            lean.steps.push(step);
+        }
+        lean
+    }
+
     /// The same messages with nothing in them, so that no buffer is touched.
     pub fn emptied(self) -> Self {
         let empty = |places: Vec<Place>| {

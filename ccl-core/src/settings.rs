@@ -152,8 +152,8 @@ mod tests {
             settings.overrides.into_iter().map(|o| (o.collective, o.bytes, o.algorithm)).collect();
         let expected = [
             (Collective::Allreduce, 0..=8192, Algorithm::RecursiveDoubling),
-            (Collective::Allreduce, 8193..=usize::MAX, Algorithm::Blockwise),
-            (Collective::Broadcast, 0..=usize::MAX, Algorithm::Tree),
+            (Collective::Allreduce, 8193..=usize::MAX, Algorithm::Ring),
+            (Collective::Broadcast, 0..=usize::MAX, Algorithm::DoubleTree),
         ];
         assert_eq!(found, expected);
     }

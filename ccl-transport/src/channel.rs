@@ -4,7 +4,7 @@ use ccl_core::Signature;
 
 /// Tells one transfer from all others between two ranks. Messages on one channel arrive in order.
 ///
-/// From the lowest bit: 32 of sequence number, 8 of lane, one for point-to-point, and one for replies. The
+/// From the lowest bit: 32 of sequence number, 16 of lane, one for point-to-point, and one for replies. The
 /// rest are zero, and free to name a communicator where several share links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
@@ -23,25 +23,25 @@ impl Channel {
     /// Point-to-point message number `message` from one rank to another.
     #[inline]
     pub fn point_to_point(message: u64) -> Self {
-        Self(Self::collective(message).0 | 1 << 40)
+        Self(Self::collective(message).0 | 1 << 48)
     }
 
     /// One of the call's transfers between two ranks.
     #[inline]
-    pub fn lane(self, lane: u8) -> Self {
+    pub fn lane(self, lane: u16) -> Self {
         Self(self.0 | u64::from(lane) << 32)
     }
 
     /// 0 for collectives and 1 for point-to-point messages. Within a class, calls between two ranks keep their order.
     #[inline]
     pub(crate) fn class(self) -> usize {
-        (self.0 >> 40 & 1) as usize
+        (self.0 >> 48 & 1) as usize
     }
 
     /// The number of the collective call whose data this channel carries, if it is one before `call`.
     pub(crate) fn call_before(self, call: u64) -> Option<u64> {
         let behind = (Self::collective(call).0 as u32).wrapping_sub(self.0 as u32) as i32;
-        (self.0 >> 40 == 0 && behind > 0).then(|| call - behind as u64)
+        (self.0 >> 48 == 0 && behind > 0).then(|| call - behind as u64)
     }
 
     /// The first lane of the call that it belongs to.
@@ -58,7 +58,7 @@ impl Channel {
     /// The channel on which this one's receiver answers.
     #[inline]
     pub(crate) fn replies(self) -> Self {
-        Self(self.0 | 1 << 41)
+        Self(self.0 | 1 << 49)
     }
 }
 

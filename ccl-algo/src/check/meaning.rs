@@ -1,37 +1,8 @@
 //! What each collective promises, written without reference to any algorithm.
 
+use super::value::{Expression, Expressions, Form, Value};
 use ccl_core::schedule::Place::{self, Input, Output};
-use ccl_core::{Collective, Collective::*, Rank, Stage, Topology};
-use std::collections::HashMap;
-
-/// An expression. Equal expressions have equal numbers.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Value(usize);
-
-#[derive(PartialEq, Eq, Hash)]
-enum Expression {
-    Input { rank: Rank, block: usize },
-    Fold(Stage, Vec<Value>),
-}
-
-/// The expressions met so far.
-#[derive(Default)]
-pub struct Values(HashMap<Expression, Value>);
-
-impl Values {
-    pub fn input(&mut self, rank: Rank, block: usize) -> Value {
-        self.number(Expression::Input { rank, block })
-    }
-
-    pub fn fold(&mut self, stage: Stage, sources: Vec<Value>) -> Value {
-        self.number(Expression::Fold(stage, sources))
-    }
-
-    fn number(&mut self, expression: Expression) -> Value {
-        let next = Value(self.0.len());
-        *self.0.entry(expression).or_insert(next)
-    }
-}
+use ccl_core::{Collective, Collective::*, Rank, Topology};
 
 /// A block's length. Two blocks are as long as each other for all counts only if these are equal.
 pub type Length = (usize, usize);
@@ -41,7 +12,7 @@ pub struct Meaning<'a> {
     pub collective: Collective,
     pub topology: &'a Topology,
     pub root: Rank,
-    pub in_place: &'a [bool],
+    pub keeps_order: bool,
 }
 
 impl Meaning<'_> {
@@ -53,10 +24,9 @@ impl Meaning<'_> {
         rank == self.root || !matches!(self.collective, Reduce | Gather)
     }
 
-    /// The memory that `place` stands for.
-    pub fn memory(&self, rank: Rank, place: Place) -> Place {
+    /// The memory that `place` stands for when `rank` calls in place.
+    pub fn memory_in_place(&self, rank: Rank, place: Place) -> Place {
         match (place, self.collective) {
-            _ if !self.in_place[rank] => place,
             (Input(_), Allgather | Gather) => Output(rank),
             (Input(block), ReduceScatter | Scatter) if block == rank => Output(0),
             (Input(_), ReduceScatter | Scatter) => place,
@@ -86,30 +56,45 @@ impl Meaning<'_> {
     }
 
     /// What a block of output must end up holding, in a collective that only moves data.
-    pub fn moved(&self, values: &mut Values, rank: Rank, block: usize) -> Value {
+    pub fn moved(&self, rank: Rank, block: usize) -> Value {
         match self.collective {
-            Broadcast => values.input(self.root, block),
-            Scatter => values.input(self.root, rank),
-            Alltoall => values.input(block, rank),
-            _ => values.input(block, 0),
+            Broadcast => Value::input(self.root, block),
+            Scatter => Value::input(self.root, rank),
+            Alltoall => Value::input(block, rank),
+            _ => Value::input(block, 0),
         }
     }
 
-    /// The reduction of one block over all ranks, as [`Topology::groups`] describes it.
-    pub fn reduction(&self, values: &mut Values, block: usize) -> Value {
-        let groups = self.topology.groups();
-        let stage = if groups.len() == 1 { Stage::Whole } else { Stage::First };
-        let mut fold_group = |group: &Vec<Rank>| {
-            let inputs = group.iter().map(|&rank| values.input(rank, block)).collect();
-            values.fold(stage, inputs)
-        };
-        let mut level: Vec<Value> = groups.iter().map(&mut fold_group).collect();
-        while level.len() > 1 {
-            let stage = if level.len() == 2 { Stage::Last } else { Stage::Middle };
-            let fold_pair =
-                |pair: &[Value]| if let [odd] = pair { *odd } else { values.fold(stage, pair.to_vec()) };
-            level = level.chunks(2).map(fold_pair).collect();
-        }
-        level[0]
+    /// Whether `value` is the reduction of one block over all ranks.
+    pub fn is_reduction(&self, expressions: &mut Expressions, value: Value, block: usize) -> bool {
+        value.form == Form::Finished
+            && if self.keeps_order {
+                value.expression == self.ordered_reduction(expressions, block)
+            } else {
+                let mut inputs: Vec<_> =
+                    expressions.inputs(value.expression).take(self.topology.size() + 1).collect();
+                inputs.sort_unstable();
+                inputs.into_iter().eq((0..self.topology.size()).map(|rank| Expression::input(rank, block)))
+            }
     }
+
+    /// The reduction as [`Topology::groups`] describes it.
+    fn ordered_reduction(&self, expressions: &mut Expressions, block: usize) -> Expression {
+        let mut hosts = Vec::new();
+        for host in 0..self.topology.hosts().len() {
+            let fold_group = |group: &Vec<Rank>| {
+                expressions.fold(group.iter().map(|&rank| Expression::input(rank, block)))
+            };
+            let groups = self.topology.groups_on(host).iter().map(fold_group).collect();
+            hosts.push(in_pairs(expressions, groups));
+        }
+        in_pairs(expressions, hosts)
+    }
+}
+
+fn in_pairs(expressions: &mut Expressions, mut level: Vec<Expression>) -> Expression {
+    while level.len() > 1 {
+        level = level.chunks(2).map(|pair| expressions.fold(pair.iter().copied())).collect();
+    }
+    level[0]
 }

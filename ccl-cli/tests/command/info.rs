@@ -9,7 +9,7 @@ fn shows_the_machine_and_the_settings_in_both_forms() {
     let (report, host): (Value, _) = (serde_json::from_str(&report).unwrap(), ccl::Host::detect());
     assert_eq!((&report["cpus"], &report["kernels"]), (&json!(host.cpus), &json!(host.kernels)));
     assert_eq!(report["settings"]["CCL_TIMEOUT"], 2.5);
-    assert_eq!(report["settings"]["CCL_BROADCAST"], "tree:0-99;flat:100-max");
+    assert_eq!(report["settings"]["CCL_BROADCAST"], "double_tree:0-99;flat:100-max");
     assert_eq!(report["ignored"], json!(["CCL_ZE_CACHE"]));
 
     let text = finish(ccl("info").envs(settings)).success().concat();

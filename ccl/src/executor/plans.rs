@@ -2,18 +2,19 @@
 
 use super::Executor;
 use crate::job::Job;
-use ccl_core::plan::Plan;
+use ccl_core::plan::{Plan, Variant};
 use ccl_core::{Algorithm, Collective, LogLevel};
 use std::sync::Arc;
 
 const ALGORITHMS: usize = Algorithm::ALL.len();
+const VARIANTS: usize = 4;
 
 /// Beyond this many transfers in all plans together they are dropped. Otherwise a program that uses every root
 /// would need memory in the square of the ranks.
 const MOST_TRANSFERS: usize = 1 << 14;
 
 pub struct Plans {
-    /// By collective, algorithm and whether in place; then by root.
+    /// By collective, algorithm and variant; then by root.
     table: Vec<Vec<Option<Arc<Plan>>>>,
     ranks: usize,
     transfers: usize,
@@ -21,13 +22,14 @@ pub struct Plans {
 
 impl Plans {
     pub fn new(ranks: usize) -> Self {
-        Self { table: vec![Vec::new(); Collective::ALL.len() * ALGORITHMS * 2], ranks, transfers: 0 }
+        Self { table: vec![Vec::new(); Collective::ALL.len() * ALGORITHMS * VARIANTS], ranks, transfers: 0 }
     }
 
     #[inline]
     pub fn get(&mut self, executor: &Executor, job: &Job, algorithm: Algorithm) -> &Arc<Plan> {
-        let kind =
-            (job.collective as usize * ALGORITHMS + algorithm as usize) * 2 + usize::from(job.in_place);
+        let Variant { in_place, widens } = job.variant();
+        let variant = 2 * usize::from(in_place) + usize::from(widens);
+        let kind = (job.collective as usize * ALGORITHMS + algorithm as usize) * VARIANTS + variant;
         if !matches!(self.table[kind].get(job.root), Some(Some(_))) {
             self.build(kind, executor, job, algorithm);
         }
@@ -40,7 +42,7 @@ impl Plans {
         let plan = Plan::new(
             &ccl_algo::schedule(*collective, algorithm, topology, *rank, *root),
             *rank,
-            job.in_place,
+            job.variant(),
         );
         log.write(LogLevel::Debug, format_args!("{collective} by {algorithm}:{plan}"));
         if self.transfers > MOST_TRANSFERS {

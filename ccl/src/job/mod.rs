@@ -2,6 +2,7 @@
 
 mod check;
 
+use ccl_core::plan::Variant;
 use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, Collective, DataType, Op, Rank, Signature};
 
@@ -45,12 +46,22 @@ impl Region {
 impl Job {
     /// Cuts the buffers into `blocks`, if they are one block for the caller and several for the algorithm.
     pub fn divide(&mut self, algorithm: Algorithm, blocks: usize) {
-        if algorithm != Algorithm::Blockwise {
+        use {Algorithm::*, Collective::*};
+        if !matches!(
+            (self.collective, algorithm),
+            (Allreduce | Reduce | Broadcast, Blockwise | Ring | DoubleTree)
+        ) {
             return;
         }
         // Whole cache lines, so that each block is aligned as well as the buffer is.
         let block = self.count.div_ceil(blocks).next_multiple_of(64);
         (self.input.block, self.output.block) = (block, block);
+    }
+
+    /// Which of its schedule's plans it needs.
+    #[inline]
+    pub fn variant(&self) -> Variant {
+        Variant { in_place: self.in_place, widens: self.data_type.widens(self.op) }
     }
 
     /// The addresses of the input and the output.

@@ -97,9 +97,9 @@ impl Case {
             _ => 0,
         };
         let moved = |from| self.bytes(start(from), self.block(from, rank), |index| self.element(from, index));
-        let groups = world.topology().groups();
+        let topology = world.topology();
         let reduced =
-            |index| reference::reduce(self.data_type, self.op, groups, |from| self.element(from, index));
+            |index| reference::reduce(self.data_type, self.op, topology, |from| self.element(from, index));
         match self.collective.even() {
             Reduce | Gather if rank != self.root => Vec::new(),
             Allreduce | Reduce | ReduceScatter => self.bytes(start(0), self.block(0, rank), reduced),

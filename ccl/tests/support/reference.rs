@@ -1,10 +1,10 @@
 //! Reductions computed one element at a time, from the promises alone.
 
-use ccl::{DataType, Op, Rank, bf16, f16};
+use ccl::{DataType, Op, Rank, Topology, bf16, f16};
 
 /// The bits of the reduction of `input(rank)` over all ranks.
-pub fn reduce(data_type: DataType, op: Op, groups: &[Vec<Rank>], input: impl Fn(Rank) -> u64) -> u64 {
-    let ranks = groups.iter().map(Vec::len).sum::<usize>();
+pub fn reduce(data_type: DataType, op: Op, topology: &Topology, input: impl Fn(Rank) -> u64) -> u64 {
+    let ranks = topology.size();
     if !data_type.is_float() {
         let unused = 128 - 8 * data_type.size();
         let is_signed = matches!(data_type, DataType::I8 | DataType::I16 | DataType::I32 | DataType::I64);
@@ -15,7 +15,7 @@ pub fn reduce(data_type: DataType, op: Op, groups: &[Vec<Rank>], input: impl Fn(
             Op::Min => Ord::min,
             Op::Max => Ord::max,
         };
-        let total = fold(groups, |rank| widen(input(rank)), combine);
+        let total = fold(topology, |rank| widen(input(rank)), combine);
         return if op == Op::Avg { total / ranks as i128 } else { total } as u64;
     }
     // An f64 is wide enough that rounding its sums, products and quotients of two f32s gives the f32 result.
@@ -27,19 +27,22 @@ pub fn reduce(data_type: DataType, op: Op, groups: &[Vec<Rank>], input: impl Fn(
         Op::Min => std::cmp::min_by(a, b, f64::total_cmp),
         Op::Max => std::cmp::max_by(a, b, f64::total_cmp),
     };
-    let total = fold(groups, |rank| decode(data_type, input(rank)), combine);
+    let total = fold(topology, |rank| decode(data_type, input(rank)), combine);
     let result = if op == Op::Avg { round(total / ranks as f64) } else { total };
     encode(data_type, if result.is_nan() { f64::from_bits(0x7ff8 << 48) } else { result })
 }
 
-fn fold<T: Copy>(groups: &[Vec<Rank>], input: impl Fn(Rank) -> T, combine: impl Fn(T, T) -> T) -> T {
+fn fold<T: Copy>(topology: &Topology, input: impl Fn(Rank) -> T, combine: impl Fn(T, T) -> T) -> T {
     let all = |values: &mut dyn Iterator<Item = T>| values.reduce(&combine).unwrap();
-    let mut level: Vec<T> =
-        groups.iter().map(|group| all(&mut group.iter().map(|&rank| input(rank)))).collect();
-    while level.len() > 1 {
-        level = level.chunks(2).map(|pair| all(&mut pair.iter().copied())).collect();
-    }
-    level[0]
+    let in_pairs = |mut level: Vec<T>| {
+        while level.len() > 1 {
+            level = level.chunks(2).map(|pair| all(&mut pair.iter().copied())).collect();
+        }
+        level[0]
+    };
+    let group = |ranks: &Vec<Rank>| all(&mut ranks.iter().map(|&rank| input(rank)));
+    let host = |host| in_pairs(topology.groups_on(host).iter().map(group).collect());
+    in_pairs((0..topology.hosts().len()).map(host).collect())
 }
 
 fn decode(data_type: DataType, bits: u64) -> f64 {
