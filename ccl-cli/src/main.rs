@@ -1,6 +1,7 @@
 //! The `ccl` command.
 
 mod bench;
+mod explain;
 mod info;
 mod launch;
 mod output;
@@ -16,6 +17,8 @@ enum Command {
     Run(launch::Arguments),
     /// Time a collective and check its results, with the flags and columns of nccl-tests
     Bench(bench::Arguments),
+    /// Show which algorithm a call would run on given hosts, and one rank's steps
+    Explain(explain::Arguments),
     /// Show the CPU, kernels, transports and settings
     Info(info::Arguments),
 }
@@ -24,6 +27,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => launch::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Explain(arguments) => explain::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -220,7 +220,7 @@ fn root(text: &str) -> Result<Choice<Rank>, String> {
     Choice::parse(text, text.parse().ok(), "a rank")
 }
 
-fn bytes(text: &str) -> Result<usize, &'static str> {
+pub fn bytes(text: &str) -> Result<usize, &'static str> {
     let size = parse_size::Config::new().with_binary().parse_size(text).ok();
     size.and_then(|size| size.try_into().ok()).ok_or("expected a number of bytes, such as 512, 4K, 64M or 1G")
 }

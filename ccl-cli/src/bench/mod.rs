@@ -10,7 +10,7 @@ mod report;
 mod trial;
 mod workload;
 
-pub use arguments::Arguments;
+pub use arguments::{Arguments, bytes};
 
 use crate::{launch, output};
 use anyhow::{Context, Result, ensure};

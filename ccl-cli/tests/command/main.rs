@@ -1,6 +1,7 @@
 //! The `ccl` command, as real processes.
 
 mod bench;
+mod explain;
 mod harness;
 mod info;
 mod run;
