@@ -47,7 +47,7 @@ impl Channel {
     /// The first lane of the call that it belongs to.
     #[inline]
     pub(crate) fn call(self) -> Self {
-        Self(self.0 & (1 << 40 | u64::from(u32::MAX)))
+        Self(self.0 & (1 << 48 | u64::from(u32::MAX)))
     }
 
     #[inline]

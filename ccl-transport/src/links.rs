@@ -263,6 +263,15 @@ impl Links {
         false
     }
 
+    /// Like [`make_room`](Self::make_room), for a call with more transfers from `peer` than that has slots for: those
+    /// that must wait could hold every slot. The call may have `on_its_way` bytes coming from it.
+    pub fn free_slots(&mut self, peer: Rank, on_its_way: usize) -> bool {
+        match self.way_mut(peer) {
+            Way::Local(seat) => self.local.empty_ring(seat, on_its_way),
+            Way::Remote(_) => self.make_room(peer),
+        }
+    }
+
     /// Takes in all that has come over the network.
     pub fn take_in_all(&mut self) {
         if let Some(Span { remote, .. }) = self.span.as_deref_mut() {

@@ -59,7 +59,8 @@ impl<'a> Replay<'a> {
     /// The seconds until the last rank has finished a call whose count covers `bytes`.
     pub fn time(&self, bytes: usize) -> f64 {
         let Self { topology, plans, .. } = self;
-        let is_cut = matches!(self.collective, Collective::Allreduce | Collective::Reduce | Collective::Broadcast);
+        let is_cut =
+            matches!(self.collective, Collective::Allreduce | Collective::Reduce | Collective::Broadcast);
         let block = if is_cut { bytes.div_ceil(plans[0].input_blocks) } else { bytes };
         let fragments = block.div_ceil(FRAGMENT).max(1);
         let moving = |way: Network| (block / fragments) as u64 * 1_000_000_000 / way.bytes_per_second;

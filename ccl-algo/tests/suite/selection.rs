@@ -14,9 +14,11 @@ const MOST_ERROR: f64 = 2.5;
 fn assert_chooses_well(topology: &Topology, collective: Collective, sizes: &[usize]) {
     let (selection, model) = (Selection::new(topology, &[]), Model::new(topology));
     let replay = |&algorithm| (algorithm, Replay::new(Call::new(collective, algorithm), topology));
-    let replays: Vec<_> = Algorithm::of(collective).iter().filter(|by| by.keeps_order()).map(replay).collect();
+    let replays: Vec<_> =
+        Algorithm::of(collective).iter().filter(|by| by.keeps_order()).map(replay).collect();
     for &bytes in sizes {
-        let times: Vec<_> = replays.iter().map(|(algorithm, replay)| (*algorithm, replay.time(bytes))).collect();
+        let times: Vec<_> =
+            replays.iter().map(|(algorithm, replay)| (*algorithm, replay.time(bytes))).collect();
         let chosen = selection.choose(collective, bytes);
         let time = times.iter().find(|(algorithm, _)| *algorithm == chosen).unwrap().1;
         let best = times.iter().map(|&(_, time)| time).fold(f64::MAX, f64::min);
@@ -34,8 +36,19 @@ fn assert_chooses_well(topology: &Topology, collective: Collective, sizes: &[usi
 #[test]
 fn the_choice_is_near_the_best_on_up_to_33_hosts() {
     let sizes = Vec::from_iter((3..=25).step_by(2).map(|shift| 1 << shift));
-    let layouts =
-        [&[1, 1][..], &[1; 3], &[1; 8], &[1; 33], &[8; 2], &[2; 4], &[8, 8, 3], &[4; 7], &[8; 16], &[48; 2], &[5, 1, 2, 8, 3]];
+    let layouts = [
+        &[1, 1][..],
+        &[1; 3],
+        &[1; 8],
+        &[1; 33],
+        &[8; 2],
+        &[2; 4],
+        &[8, 8, 3],
+        &[4; 7],
+        &[8; 16],
+        &[48; 2],
+        &[5, 1, 2, 8, 3],
+    ];
     for layout in layouts {
         for topology in [Network::TCP, Network::RDMA].map(|network| hosts(layout, network)) {
             assert_chooses_well(&topology, Barrier, &[0]);
@@ -51,7 +64,9 @@ fn the_choice_is_near_the_best_on_up_to_33_hosts() {
 
 #[test]
 fn the_choice_is_near_the_best_at_4096_ranks() {
-    for (layout, network) in [(&[8; 512][..], Network::RDMA), (&[1; 4096], Network::TCP), (&ragged_sizes(), Network::TCP)] {
+    for (layout, network) in
+        [(&[8; 512][..], Network::RDMA), (&[1; 4096], Network::TCP), (&ragged_sizes(), Network::TCP)]
+    {
         assert_chooses_well(&hosts(layout, network), Allreduce, &[8, 32 << 10, 1 << 20]);
     }
 }
@@ -71,13 +86,19 @@ fn only_a_setting_chooses_another_order() {
 
 #[test]
 fn a_named_algorithm_runs_where_it_can() {
-    let names = [("CCL_ALLREDUCE", "ring;direct:0-9"), ("CCL_BCAST", "double_tree"), ("CCL_ALLTOALL", "direct")];
+    let names =
+        [("CCL_ALLREDUCE", "ring;direct:0-9"), ("CCL_BCAST", "double_tree"), ("CCL_ALLTOALL", "direct")];
     let (topology, overrides) = (hosts(&[4], Network::TCP), Settings::parse(names).unwrap().overrides);
     let calls = [(Allreduce, 9), (Allreduce, 10), (Broadcast, 0), (Alltoall, 0)];
-    let [plain, mpi, gpus] = [Selection::new, Selection::with_direct, Selection::for_gpus].map(|new| new(&topology, &overrides));
-    let choices = |selection: &Selection| calls.map(|(collective, bytes)| selection.choose(collective, bytes));
+    let [plain, mpi, gpus] =
+        [Selection::new, Selection::with_direct, Selection::for_gpus].map(|new| new(&topology, &overrides));
+    let choices =
+        |selection: &Selection| calls.map(|(collective, bytes)| selection.choose(collective, bytes));
     assert_eq!(choices(&plain), [Blockwise, Ring, DoubleTree, Flat]);
     assert_eq!(choices(&mpi), [Direct, Ring, DoubleTree, Direct]);
     assert_eq!(choices(&gpus), [Blockwise, Blockwise, Tree, Flat]);
-    assert_eq!(calls.map(|(collective, bytes)| mpi.choose_own(collective, bytes)), [Ring, Ring, DoubleTree, Flat]);
+    assert_eq!(
+        calls.map(|(collective, bytes)| mpi.choose_own(collective, bytes)),
+        [Ring, Ring, DoubleTree, Flat]
+    );
 }

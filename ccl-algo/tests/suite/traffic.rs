@@ -18,7 +18,8 @@ struct Traffic {
 }
 
 fn traffic(collective: Collective, algorithm: Algorithm, topology: &Topology) -> Traffic {
-    let plans = Call { root: topology.size() / 2, ..Call::new(collective, algorithm) }.plans(topology, |_| false);
+    let plans =
+        Call { root: topology.size() / 2, ..Call::new(collective, algorithm) }.plans(topology, |_| false);
     let cut = if matches!(collective, Allgather | ReduceScatter) { 1 } else { plans[0].input_blocks } as f64;
     let afar = |rank: Rank, ports: &[Port]| {
         let peers = ports.iter().map(|port| port.peer);
@@ -26,7 +27,8 @@ fn traffic(collective: Collective, algorithm: Algorithm, topology: &Topology) ->
     };
     let both_ways = |(rank, plan): (Rank, &Plan)| [afar(rank, &plan.sends), afar(rank, &plan.receives)];
     let by_rank: Vec<_> = plans.iter().enumerate().map(both_ways).collect();
-    let carried = |ranks: &[Rank], way: usize| ranks.iter().map(|&rank| by_rank[rank][way].len()).sum::<usize>();
+    let carried =
+        |ranks: &[Rank], way: usize| ranks.iter().map(|&rank| by_rank[rank][way].len()).sum::<usize>();
     let links = topology.hosts().iter().flat_map(|ranks| [carried(ranks, 0), carried(ranks, 1)]);
     let shares = by_rank.iter().map(|[sent, received]| sent.len() + received.len());
     Traffic {
@@ -65,7 +67,10 @@ fn large_allreduces_match_the_documented_table() {
         (ragged_sizes(), (29, "2.09", 20, 83)),
     ] {
         let found = traffic(Allreduce, Blockwise, &hosts(&sizes, Network::TCP));
-        assert_eq!((found.peers, &*format!("{:.2}", found.link), found.scratch_blocks, found.tasks), expected);
+        assert_eq!(
+            (found.peers, &*format!("{:.2}", found.link), found.scratch_blocks, found.tasks),
+            expected
+        );
         assert!(found.shares[0] > 0.0, "every rank carries a share");
     }
 }

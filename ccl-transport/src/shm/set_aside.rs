@@ -4,8 +4,8 @@ use crate::Channel;
 use crate::message::Head;
 use std::collections::{HashMap, VecDeque};
 
-/// How much of one class is kept before its sender is asked to pause. It is more than one call can have on its
-/// way, so a call that has started never waits for the pause to end.
+/// How much of one class is kept before its sender is asked to pause. With the allowance it is more than one call
+/// can have on its way, so a call that has started never waits for the pause to end.
 const MOST_BYTES: usize = 4 << 20;
 
 /// What keeping even an empty message costs.
@@ -16,12 +16,19 @@ pub struct SetAside {
     channels: HashMap<Channel, VecDeque<(Head, Vec<u8>)>>,
     /// By [`Channel::class`].
     bytes: [usize; 2],
+    /// What is kept of collectives beyond [`MOST_BYTES`].
+    allowance: usize,
 }
 
 impl SetAside {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.channels.is_empty()
+    }
+
+    /// Allows for a collective that may have `bytes` on their way, even in messages little longer than their overhead.
+    pub fn allow(&mut self, bytes: usize) {
+        self.allowance = self.allowance.max(2 * bytes);
     }
 
     pub fn push(&mut self, head: Head, payload: Vec<u8>) {
@@ -49,6 +56,6 @@ impl SetAside {
 
     /// The classes of which too much is kept, as bits.
     pub fn overfull(&self) -> u32 {
-        u32::from(self.bytes[0] > MOST_BYTES) | u32::from(self.bytes[1] > MOST_BYTES) << 1
+        u32::from(self.bytes[0] > MOST_BYTES + self.allowance) | u32::from(self.bytes[1] > MOST_BYTES) << 1
     }
 }

@@ -4,7 +4,7 @@ use crate::support::case::Case;
 use crate::support::{
     LENDING, deny_reading_other_processes, processes, processes_with, settings, threads, threads_with,
 };
-use ccl::{Collective, Communicator, DataType, Op};
+use ccl::{Algorithm, Collective, Communicator, DataType, Op, Settings, bf16};
 use fastrand::Rng;
 
 fn run_random(world: &Communicator, cases: usize, most_bytes: usize) {
@@ -59,19 +59,65 @@ fn seventy_ranks() {
     threads(70, |world| run_random(world, 40, 1 << 20));
 }
 
+/// Names `algorithm` for every collective that has a choice.
+fn naming(algorithm: Algorithm) -> Settings {
+    let has_choice = Collective::ALL.iter().filter(|&&collective| Algorithm::of(collective).len() > 1);
+    let names = Vec::from_iter(has_choice.map(|collective| format!("CCL_{collective}").to_uppercase()));
+    let algorithm = algorithm.to_string();
+    settings(&Vec::from_iter(names.iter().map(|name| (&**name, &*algorithm))))
+}
+
+fn run_named(algorithm: Algorithm, sizes: &[usize]) {
+    for &size in sizes {
+        threads_with(size, &naming(algorithm), |world| {
+            let mut random = Rng::with_seed(size as u64);
+            let cases = std::iter::repeat_with(|| Case::random(&mut random, size, 1 << 20));
+            let is_exact = |case: &Case| {
+                !case.collective.reduces()
+                    || !case.data_type.is_float()
+                    || matches!(case.op, Op::Min | Op::Max)
+            };
+            let fits = |case: &Case| {
+                let available = Algorithm::of(case.collective);
+                available.len() > 1
+                    && available.contains(&algorithm)
+                    && (algorithm.keeps_order() || is_exact(case))
+            };
+            cases.filter(fits).take(12 + 200 / size).for_each(|case| case.run(world));
+        });
+    }
+}
+
 #[test]
-fn every_algorithm_gives_the_same_bits() {
-    for algorithm in ["recursive_doubling", "tree", "blockwise", "flat"] {
-        let chosen =
-            ["CCL_ALLREDUCE", "CCL_REDUCE", "CCL_BCAST", "CCL_BARRIER"].map(|name| (name, algorithm));
-        for size in [1, 2, 5, 9, 19, 34] {
-            threads_with(size, &settings(&chosen), |world| {
-                let mut random = Rng::with_seed(size as u64);
-                let cases = std::iter::repeat_with(|| Case::random(&mut random, size, 1 << 20));
-                let has_choice = |case: &Case| ccl::Algorithm::of(case.collective).len() > 1;
-                cases.filter(has_choice).take(12 + 200 / size).for_each(|case| case.run(world));
-            });
-        }
+fn every_algorithm_that_keeps_the_order_gives_the_same_bits() {
+    for &algorithm in Algorithm::ALL.iter().filter(|algorithm| algorithm.keeps_order()) {
+        run_named(algorithm, &[1, 2, 5, 9, 19, 34]);
+    }
+}
+
+#[test]
+fn ring_and_double_tree_are_right_where_the_order_is_no_matter() {
+    run_named(Algorithm::Ring, &[1, 2, 3, 5, 12]);
+    run_named(Algorithm::DoubleTree, &[1, 2, 3, 5, 12]);
+}
+
+/// Long enough that each of many transfers between two ranks outruns its window.
+#[test]
+fn long_allreduces_round_once_and_give_all_ranks_the_same_bits() {
+    const COUNT: usize = 5 << 20;
+    for algorithm in [Algorithm::Blockwise, Algorithm::Ring, Algorithm::DoubleTree] {
+        let sums = threads_with(5, &naming(algorithm), |world| {
+            let mut random = Rng::with_seed(world.rank() as u64);
+            let mut narrow = Vec::from_iter(
+                (0..COUNT).map(|at| if at % 5 == world.rank() { 256.0 } else { 1.0 }).map(bf16::from_f32),
+            );
+            let mut wide = Vec::from_iter((0..COUNT).map(|_| random.f32()));
+            world.allreduce(&mut narrow, Op::Sum).unwrap();
+            world.allreduce(&mut wide, Op::Sum).unwrap();
+            assert!(narrow.iter().all(|sum| sum.to_f32() == 260.0), "{algorithm}");
+            wide
+        });
+        assert!(sums.iter().all(|sum| *sum == sums[0]), "{algorithm}");
     }
 }
 

@@ -65,8 +65,14 @@ impl Links {
     ///
     /// Call it only for a peer whose message is awaited, and with no [`Arrival`] in hand.
     pub fn make_room(&mut self, peer: Rank) -> bool {
-        let was_full = self.links[peer].incoming.is_full();
-        for _ in 0..if was_full { ring::CELLS } else { 0 } {
+        self.links[peer].incoming.is_full() && self.empty_ring(peer, 0)
+    }
+
+    /// The same however few messages wait, for a call that may have `on_its_way` bytes coming from `peer`.
+    pub fn empty_ring(&mut self, peer: Rank, on_its_way: usize) -> bool {
+        self.links[peer].set_aside.allow(on_its_way);
+        let had_any = self.links[peer].incoming.find(|_| true).is_some();
+        for _ in 0..ring::CELLS {
             let Some((position, message)) = self.links[peer].incoming.find(|_| true) else { break };
             let arrival @ Arrival { mut head, data, bytes, .. } = self.arrival(peer, position, message);
             let payload = match head.form() {
@@ -82,7 +88,7 @@ impl Links {
             link.incoming.leave_note(link.set_aside.overfull());
             self.consume(arrival);
         }
-        was_full
+        had_any
     }
 
     /// Whether `arrival` is the only message from its sender, or the first, so that none was passed over.

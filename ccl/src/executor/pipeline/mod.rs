@@ -14,6 +14,12 @@ use turn::{Outcome, Turn};
 /// The position of a task that has moved all its elements. It is past every element, even of an empty block.
 const END: usize = usize::MAX;
 
+/// How many transfers to one peer can each have a whole window of slots.
+const LANES_WITH_SLOTS: usize = 2;
+
+/// All blocks of scratch together. A plan that has hundreds moves shorter pieces through them.
+const MOST_SCRATCH_BYTES: usize = 16 << 20;
+
 /// A call that has started and not finished.
 pub struct Pipeline {
     job: Job,
@@ -91,8 +97,8 @@ impl Pipeline {
         let mut scratch_window = 0;
         if plan.scratch_blocks > 0 {
             let width = job.data_type.accumulator_size(job.op);
-            scratch_window =
-                (2 * protocol.longest_fragment() / width).min(job.input.total).max(1).next_multiple_of(64);
+            let bytes = (2 * protocol.longest_fragment()).min(MOST_SCRATCH_BYTES / plan.scratch_blocks);
+            scratch_window = (bytes / width).min(job.input.total).max(1).next_multiple_of(64);
             let lines = plan.scratch_blocks * scratch_window * width / size_of::<CacheLine>();
             scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
         }
@@ -159,10 +165,16 @@ impl Pipeline {
     /// Unblocks the links that are full of other messages than the awaited ones. Returns whether any ring was.
     pub fn make_room(&self, links: &mut Links) -> bool {
         let mut made = false;
+        let lanes = self.plan.receives.iter().map(|port| usize::from(port.lane) + 1).max().unwrap_or(0);
         for task in self.progress.open.iter().map(|&task| &self.plan.tasks[task]) {
             for port in task.receives.clone() {
+                let peer = self.plan.receives[port].peer;
                 made |= !self.progress.inflows[port].has_come(links)
-                    && links.make_room(self.plan.receives[port].peer);
+                    && if lanes > LANES_WITH_SLOTS {
+                        links.free_slots(peer, lanes * self.terms.protocol.window(links, peer))
+                    } else {
+                        links.make_room(peer)
+                    };
             }
             for port in task.sends.clone() {
                 let peer = self.plan.sends[port].peer;
