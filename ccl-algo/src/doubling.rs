@@ -5,7 +5,7 @@
 //! wrapping around if that half is smaller.
 //!
 //! On one host all ranks play. Between hosts only each host's leader does, so that a host sends about one message
-//! for each level. The host's other ranks hang from it as in a [tree](crate::tree).
+//! for each level. The host's other ranks hang from it as in a [tree].
 
 use crate::draft::{Draft, Operand};
 use crate::folding::Node;

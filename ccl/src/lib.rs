@@ -20,8 +20,8 @@
 //! must advance together, such as a send and a receive around a ring, go in a [`Group`].
 //!
 //! On one communicator a reduced element depends only on that element's inputs: every rank gets the same bits,
-//! whatever the count, the algorithm or the CPU. [`f16`](struct@f16) and [`bf16`] are added in `f32` and rounded
-//! once.
+//! whatever the count, the default algorithm or the CPU. [`f16`](struct@f16) and [`bf16`] are added in `f32` and
+//! rounded once.
 
 mod buffers;
 mod call;

@@ -95,9 +95,9 @@ impl Pipeline {
             }));
         }
         let mut scratch_window = 0;
-        if plan.scratch_blocks > 0 {
+        if let Some(most_bytes) = MOST_SCRATCH_BYTES.checked_div(plan.scratch_blocks) {
             let width = job.data_type.accumulator_size(job.op);
-            let bytes = (2 * protocol.longest_fragment()).min(MOST_SCRATCH_BYTES / plan.scratch_blocks);
+            let bytes = (2 * protocol.longest_fragment()).min(most_bytes);
             scratch_window = (bytes / width).min(job.input.total).max(1).next_multiple_of(64);
             let lines = plan.scratch_blocks * scratch_window * width / size_of::<CacheLine>();
             scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
