@@ -155,6 +155,16 @@ pub unsafe extern "C" fn release_all() {
     }
 }
 
+pub unsafe extern "C" fn nudge() -> bool {
+    let mut contexts = contexts();
+    // SAFETY: the caller may call MPI. A probe takes nothing from the program.
+    unsafe {
+        ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, 0, ffi::RSMPI_COMM_WORLD, &mut 0, &mut std::mem::zeroed());
+        contexts.retire(|_| false);
+    }
+    !contexts.retired.is_empty()
+}
+
 /// # Safety
 /// The context must be live, and the caller its one endpoint.
 unsafe fn queue<'a>(context: table::Context) -> &'a mut Queue {

@@ -26,6 +26,7 @@ static CCL_MPI_PLUGIN: Table = Table {
     subset: context::subset,
     release: context::release,
     release_all: context::release_all,
+    nudge: context::nudge,
     send: context::send,
     receive: context::receive,
     poll: context::poll,

@@ -20,6 +20,13 @@ enum Task {
     Count,
 }
 
+/// Memory for a packet.
+struct Room {
+    data: *mut u8,
+    bytes: c_int,
+    ticket: usize,
+}
+
 /// It must not move once it has retired, because MPI writes to `due`.
 pub struct Queue {
     comm: MPI_Comm,
@@ -27,6 +34,8 @@ pub struct Queue {
     requests: Vec<MPI_Request>,
     /// One for each request.
     tasks: Vec<Task>,
+    /// The rooms that are posted only once a probe has found a packet's sender. `None` where wildcards work.
+    unposted: Option<Vec<Room>>,
     /// Room for a poll's results.
     finished: Vec<c_int>,
     statuses: Vec<MPI_Status>,
@@ -46,6 +55,7 @@ impl Queue {
             comm,
             requests: Vec::with_capacity(most),
             tasks: Vec::with_capacity(most),
+            unposted: loses_wildcard_receives().then(|| Vec::with_capacity(RECEIVES)),
             finished: Vec::with_capacity(most),
             statuses: Vec::with_capacity(most),
             events: Vec::with_capacity(most),
@@ -78,15 +88,50 @@ impl Queue {
         SUCCESS
     }
 
-    pub unsafe fn receive(&mut self, room: *mut u8, bytes: c_int, ticket: usize) -> Code {
+    pub unsafe fn receive(&mut self, data: *mut u8, bytes: c_int, ticket: usize) -> Code {
+        let room = Room { data, bytes, ticket };
+        let Some(unposted) = &mut self.unposted else {
+            // SAFETY: the caller keeps the room until its event.
+            return unsafe { self.post(room, ffi::RSMPI_ANY_SOURCE) };
+        };
+        unposted.push(room);
+        SUCCESS
+    }
+
+    unsafe fn post(&mut self, Room { data, bytes, ticket }: Room, sender: c_int) -> Code {
         let comm = self.comm;
         // SAFETY: the caller keeps the room until its event.
         self.start(Task::Receive { ticket, is_withdrawn: false }, |request| unsafe {
-            ffi::MPI_Irecv(room.cast(), bytes, ffi::RSMPI_UINT8_T, ffi::RSMPI_ANY_SOURCE, TAG, comm, request)
+            ffi::MPI_Irecv(data.cast(), bytes, ffi::RSMPI_UINT8_T, sender, TAG, comm, request)
         })
     }
 
+    /// The status of a packet that has arrived and has no receive, if there is one.
+    unsafe fn probe(&self) -> Result<Option<MPI_Status>, Code> {
+        let mut has_arrived = 0;
+        // SAFETY: zero is a valid status, and the caller may call MPI.
+        unsafe {
+            let mut status = std::mem::zeroed();
+            match ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, TAG, self.comm, &mut has_arrived, &mut status) {
+                SUCCESS => Ok((has_arrived != 0).then_some(status)),
+                code => Err(code),
+            }
+        }
+    }
+
     pub unsafe fn poll(&mut self) -> Result<&[Event], Code> {
+        // SAFETY: the caller may call MPI, and keeps each room until its event.
+        unsafe {
+            while self.unposted.as_ref().is_some_and(|rooms| !rooms.is_empty())
+                && let Some(status) = self.probe()?
+                && let Some(room) = self.unposted.as_mut().and_then(Vec::pop)
+            {
+                match self.post(room, status.MPI_SOURCE) {
+                    SUCCESS => {}
+                    code => return Err(code),
+                }
+            }
+        }
         let (posted, mut count) = (self.requests.len(), 0);
         self.events.clear();
         self.finished.reserve(posted);
@@ -151,6 +196,7 @@ impl Queue {
     }
 
     unsafe fn withdraw_receives(&mut self) {
+        self.unposted.iter_mut().for_each(Vec::clear);
         for (request, task) in self.requests.iter_mut().zip(&mut self.tasks) {
             if let Task::Receive { is_withdrawn: is_withdrawn @ false, .. } = task {
                 *is_withdrawn = true;
@@ -219,20 +265,26 @@ impl Queue {
 
     /// Posts a receive for a packet that has arrived, if one has. No other receive may be unfinished.
     unsafe fn receive_stray(&mut self) -> Code {
-        let (mut has_arrived, mut bytes) = (0, 0);
-        // SAFETY: zero is a valid status, and `stray` is left alone until its receive has finished.
+        // SAFETY: the caller may call MPI, and `stray` is left alone until its receive has finished.
         unsafe {
-            let (comm, mut status) = (self.comm, std::mem::zeroed());
-            check!(ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, TAG, comm, &mut has_arrived, &mut status));
-            if has_arrived == 0 {
-                return SUCCESS;
-            }
+            let (status, mut bytes) = match self.probe() {
+                Ok(Some(status)) => (status, 0),
+                Ok(None) => return SUCCESS,
+                Err(code) => return code,
+            };
             check!(ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut bytes));
             self.stray.resize(bytes as usize, 0);
-            let room = self.stray.as_mut_ptr().cast();
-            self.start(Task::Receive { ticket: 0, is_withdrawn: false }, |request| {
-                ffi::MPI_Irecv(room, bytes, ffi::RSMPI_UINT8_T, status.MPI_SOURCE, TAG, comm, request)
-            })
+            let room = Room { data: self.stray.as_mut_ptr(), bytes, ticket: 0 };
+            self.post(room, status.MPI_SOURCE)
         }
     }
+}
+
+/// In MPICH 5.0 over UCX, a receive from any source never completes if its message came from another host first.
+fn loses_wildcard_receives() -> bool {
+    let (mut text, mut length) = (vec![0u8; ffi::MPI_MAX_LIBRARY_VERSION_STRING as usize], 0);
+    // SAFETY: the room is as long as MPI asks, and any thread may call this at any time.
+    unsafe { ffi::MPI_Get_library_version(text.as_mut_ptr().cast(), &mut length) };
+    let text = String::from_utf8_lossy(&text[..length as usize]);
+    text.lines().any(|line| line.contains("Device:") && line.contains("ucx"))
 }

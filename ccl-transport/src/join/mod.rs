@@ -16,6 +16,7 @@ pub mod point;
 mod protocol;
 pub mod table;
 
+use crate::fabric::mpi;
 use crate::fork::Origin;
 use crate::id::{UniqueId, Venue};
 use crate::machine::{Machine, Placement};
@@ -78,6 +79,7 @@ pub fn join(id: &UniqueId, rank: Rank, size: usize, settings: &Settings, warn: W
     let claim =
         Claim { rank, size, is_isolated: settings.network.isolates_ranks, keeps_point: point.is_some() };
     let outcome = join_as(id, claim, settings, warn, started);
+    mpi::set_meeting(false);
     point.into_iter().for_each(|point| point.release(&id.key));
     outcome
 }
@@ -202,7 +204,7 @@ impl Joining<'_> {
             }
             verdict?;
             last_look = if is_due { Instant::now() } else { last_look };
-            header.bell.sleep(ticket, TICK);
+            header.bell.sleep(ticket, if mpi::nudge(false) { TICK / 50 } else { TICK });
         }
     }
 

@@ -4,6 +4,7 @@ use super::Executor;
 use super::operation::{Operation, Terms};
 use super::pipeline::Pipeline;
 use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, RankList, Result, Signature};
+use ccl_transport::fabric::mpi;
 use ccl_transport::{Links, PeerState, TICK, WARN_AFTER};
 use std::time::Duration;
 
@@ -54,6 +55,8 @@ impl Round {
         let awaited = (0..executor.topology.size()).filter(|&peer| is_awaited[peer]);
         let will_be_woken = state.links.prepare_sleep(awaited.clone());
         drop(state);
+        // MPI's own collectives may have left work, and there is no telling.
+        let is_mpi_busy = mpi::nudge(executor.direct.is_some()) || executor.direct.is_some();
 
         let call = Name(operation);
         let lost = |message: String| Err(Error::new(ErrorKind::PeerLost, message));
@@ -107,7 +110,7 @@ impl Round {
         if self.warns {
             executor.log.write(LogLevel::Warn, report());
         }
-        Ok(if will_be_woken { TICK } else { (self.waited / 16).clamp(NAPS[0], NAPS[1]) })
+        Ok(if will_be_woken && !is_mpi_busy { TICK } else { (self.waited / 16).clamp(NAPS[0], NAPS[1]) })
     }
 }
 

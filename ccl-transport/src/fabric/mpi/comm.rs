@@ -46,8 +46,9 @@ impl Comm {
         self.0.place.size as usize
     }
 
-    /// Gives every rank the root's bytes. All must pass the same length.
+    /// Gives every rank the root's bytes. All must pass the same length, and a join is expected to follow.
     pub fn broadcast(&self, bytes: &mut [u8], root: Rank) -> Result<()> {
+        super::set_meeting(true);
         bytes.chunks_mut(1 << 30).try_for_each(|chunk| {
             let data = chunk.as_mut_ptr();
             let call = Direct {

@@ -38,6 +38,11 @@ impl Gate {
         Ok(Self { inside, is_shared, is_closed, only_thread, origin: Origin::here() })
     }
 
+    /// Whether any thread may call MPI, but only while no other does.
+    pub fn takes_turns(&self) -> bool {
+        !self.is_shared && self.only_thread.is_none()
+    }
+
     /// Waits for this thread's turn.
     pub fn enter(&self) -> Result<Pass<'_>> {
         self.check_caller()?;

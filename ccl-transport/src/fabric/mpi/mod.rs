@@ -6,12 +6,15 @@ mod endpoint;
 mod gate;
 mod launcher;
 mod library;
+mod nudge;
 mod plugin;
 mod table;
 
 pub use comm::Comm;
 pub use direct::Direct;
 pub(crate) use library::Phase;
+pub use nudge::nudge;
+pub(crate) use nudge::set_meeting;
 
 use ccl_core::{Error, ErrorKind, Rank, Result};
 use gate::Gate;

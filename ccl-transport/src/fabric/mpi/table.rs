@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 
 /// Changes with anything in this file.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The most sends that may be unfinished on one context.
 pub const SENDS: usize = 256;
@@ -50,6 +50,8 @@ pub struct Table {
     pub release: unsafe extern "C" fn(Context),
     /// Releases every context, and waits until the peers have too.
     pub release_all: unsafe extern "C" fn(),
+    /// Lets MPI work, without waiting. Returns whether a released context has not drained yet.
+    pub nudge: unsafe extern "C" fn() -> bool,
     pub send: unsafe extern "C" fn(Context, peer: c_int, *const u8, bytes: c_int, ticket: usize) -> Code,
     pub receive: unsafe extern "C" fn(Context, *mut u8, bytes: c_int, ticket: usize) -> Code,
     /// The events stay valid until the next of these four calls.
