@@ -32,8 +32,11 @@ struct port {
     struct fi_ops ep_ops, real_ep;
     void *sends[QUEUE], *receives[QUEUE];
     size_t cq_size;
-    unsigned posts, bound_regions;
-    bool needs_poll;
+    unsigned bound_regions;
+    struct pace {
+        unsigned posts;
+        bool needs_poll;
+    } sending, receiving;
 };
 
 struct region {
@@ -95,13 +98,14 @@ static void **find(void **queue, void *context) {
     return NULL;
 }
 
-// Checks a post. Every third is refused, and so is each after it until the queue has been read.
-static bool admits(struct port *port, const char *data, size_t bytes, struct region *region, uint64_t tag) {
+// Checks a post. Every third of its kind is refused, and so is each after it until the queue has been read.
+static bool admits(struct port *port, struct pace *pace, const char *data, size_t bytes, struct region *region,
+                   uint64_t tag) {
     DEMAND(region && region->is_enabled && region->port == port);
     DEMAND(region->start <= data && data + bytes <= region->end);
     DEMAND(bytes <= MESSAGE_BYTES && (tag & ~TAG_MASK) == 0);
-    port->needs_poll |= ++port->posts % 3 == 0;
-    return !port->needs_poll;
+    pace->needs_poll = pace->needs_poll || ++pace->posts % 3 == 0;
+    return !pace->needs_poll;
 }
 
 static ssize_t hold(struct port *port, void **queue, void *context, ssize_t result) {
@@ -121,7 +125,8 @@ static void release(struct port *port, unsigned char *context) {
 static ssize_t send_message(struct fid_ep *ep, const struct fi_msg_tagged *message, uint64_t flags) {
     struct port *port = ep->fid.context;
     DEMAND(message->iov_count == 1 && (flags & FI_TRANSMIT_COMPLETE));
-    if (!admits(port, message->msg_iov->iov_base, message->msg_iov->iov_len, *message->desc, message->tag))
+    if (!admits(port, &port->sending, message->msg_iov->iov_base, message->msg_iov->iov_len, *message->desc,
+                message->tag))
         return -FI_EAGAIN;
     struct fi_msg_tagged plain = *message;
     plain.desc = NULL;
@@ -131,14 +136,14 @@ static ssize_t send_message(struct fid_ep *ep, const struct fi_msg_tagged *messa
 static ssize_t receive(struct fid_ep *ep, void *room, size_t bytes, void *region, fi_addr_t source, uint64_t tag,
                        uint64_t ignore, void *context) {
     struct port *port = ep->fid.context;
-    if (!admits(port, room, bytes, region, tag)) return -FI_EAGAIN;
+    if (!admits(port, &port->receiving, room, bytes, region, tag)) return -FI_EAGAIN;
     return hold(port, port->receives, context,
                 port->real_tagged.recv(ep, room, bytes, NULL, source, tag, ignore, context));
 }
 
 static ssize_t queue_read(struct fid_cq *cq, void *buffer, size_t most) {
     struct port *port = cq->fid.context;
-    if (port->needs_poll) return port->needs_poll = false, -FI_EAGAIN;
+    port->sending.needs_poll = port->receiving.needs_poll = false;
     ssize_t count = port->real_cq.read(cq, buffer, most);
     for (ssize_t index = 0; index < count; index++)
         release(port, ((struct fi_cq_msg_entry *)buffer)[index].op_context);

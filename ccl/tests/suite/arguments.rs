@@ -1,6 +1,6 @@
 //! Bad arguments get an error that names them, and leave the communicator working.
 
-use crate::support::{settings, threads};
+use crate::support::{ranks, settings};
 use ccl::{Call, Collective::*, Communicator, DataType::F32, ErrorKind, Op, Result, Shape, UniqueId};
 
 #[track_caller]
@@ -17,7 +17,7 @@ fn assert_still_works(world: &Communicator) {
 
 #[test]
 fn slices_that_do_not_fit() {
-    threads(3, |world| {
+    ranks(3, |world| {
         let (mut four, mut six) = ([0i32; 4], [0i32; 6]);
         assert_names(world.allreduce((&four, &mut six), Op::Sum), "recv buffer has 6 elements");
         assert_names(world.allgather((&four, &mut six)), "needs 12");
@@ -43,7 +43,7 @@ fn slices_that_do_not_fit() {
 
 #[test]
 fn pointers_that_cannot_be_right() {
-    threads(3, |world| {
+    ranks(3, |world| {
         let mut memory = [0f32; 64];
         let (base, null) = (memory.as_mut_ptr().cast::<u8>(), std::ptr::null_mut());
         // SAFETY: each call either fits the memory, or is refused before any is touched.

@@ -1,8 +1,6 @@
 //! A call that cannot succeed fails, and says why.
 
-use crate::support::{
-    Child, LENDING, assert_fails, die, processes, settings, threads, threads_with, try_processes,
-};
+use crate::support::{assert_fails, settings, threads, threads_with};
 use ccl::{Communicator, ErrorKind, Op, Result};
 use std::thread::sleep;
 use std::time::Duration;
@@ -93,45 +91,12 @@ fn a_pair_disagrees_on_a_count() {
 }
 
 #[test]
-fn every_survivor_names_the_rank_that_died() {
-    for (size, victim, count) in [(3, 0, 1), (3, 2, 1 << 20), (10, 7, 1)] {
-        let survived = try_processes(size, &settings(&[]), |world| {
-            if world.rank() == victim {
-                std::thread::spawn(|| (sleep(Duration::from_millis(30)), die()));
-            }
-            let mut data = vec![0u32; count];
-            let outcome = std::iter::repeat(()).try_for_each(|()| world.allreduce(&mut data, Op::Sum));
-            assert_fails(outcome, ErrorKind::PeerLost, &[&format!("rank {victim} (pid")]);
-        });
-        assert_eq!(survived, (0..size).map(|rank| rank != victim).collect::<Vec<_>>());
-    }
-}
-
-#[test]
 fn a_rank_leaves_early() {
     threads(3, |world| {
         if world.rank() != 1 {
             assert_fails(world.barrier(), ErrorKind::PeerLost, &["rank 1 left", "barrier"]);
         }
     });
-}
-
-#[test]
-fn what_a_rank_sent_before_it_ended_arrives() {
-    for count in [10, 16 << 20] {
-        let succeeded = try_processes(3, &settings(&[]), |world| {
-            let mut data = vec![world.rank() as u32 + 7; count];
-            if world.rank() == 2 {
-                sleep(Duration::from_millis(400));
-            }
-            world.broadcast(&mut data, 0).unwrap();
-            assert!(data.iter().all(|&value| value == 7));
-            if world.rank() == 0 {
-                die();
-            }
-        });
-        assert_eq!(succeeded, [false, true, true]);
-    }
 }
 
 #[test]
@@ -143,23 +108,6 @@ fn a_timeout_names_the_late_rank_and_not_those_who_wait_for_it() {
         outcome
             .into_iter()
             .for_each(|outcome| assert_fails(outcome, ErrorKind::Timeout, &["for rank 2 in call 1"]));
-    });
-}
-
-#[test]
-fn a_buffer_is_not_read_once_its_owner_has_given_up() {
-    let gave_up = std::sync::Barrier::new(2);
-    threads_with(2, &settings(&[("CCL_TIMEOUT", "1"), LENDING]), |world| {
-        let mut data = vec![1u8; 64 << 20];
-        if world.rank() == 0 {
-            assert_fails(world.send(&data, 1), ErrorKind::Timeout, &["rank 1"]);
-            data.fill(2);
-        }
-        gave_up.wait();
-        if world.rank() == 1 {
-            assert_fails(world.recv(&mut data, 0), ErrorKind::Timeout, &["rank 1"]);
-        }
-        gave_up.wait();
     });
 }
 
@@ -177,19 +125,5 @@ fn abort_wakes_a_blocked_call_and_its_peers() {
         outcome
             .into_iter()
             .for_each(|outcome| assert_fails(outcome, ErrorKind::Aborted, &["rank 0 aborted"]));
-    });
-}
-
-#[test]
-fn a_forked_child_cannot_disturb_its_parent() {
-    processes(2, |world| {
-        let child = Child::fork(|| {
-            assert_fails(world.barrier(), ErrorKind::InvalidUsage, &["forked"]);
-            // SAFETY: the child exits without using the original again.
-            drop(unsafe { std::ptr::read(world) });
-        });
-        assert!(child.succeeds());
-        sleep(Duration::from_millis(150 * world.rank() as u64));
-        world.barrier().unwrap();
     });
 }

@@ -1,11 +1,11 @@
 //! Sends and receives, groups, and communicators shared between threads.
 
 use crate::support::case::Case;
-use crate::support::{LENDING, processes, settings, spawn, threads, threads_with};
-use ccl::{Call, Communicator, Group, Op, UniqueId};
+use crate::support::{LENDING, processes, ranks, ranks_with, settings};
+use ccl::{Call, Group, Op};
 use fastrand::Rng;
 
-fn message(from: usize, number: usize, length: usize) -> Vec<u32> {
+pub fn message(from: usize, number: usize, length: usize) -> Vec<u32> {
     (0..length).map(|index| (index * 31 + number * 7 + from) as u32).collect()
 }
 
@@ -38,10 +38,9 @@ fn receives_before_sends_to_everyone_and_oneself() {
 
 #[test]
 fn many_collectives_on_two_communicators_in_either_order() {
-    let (ids, size) = ([(); 2].map(|()| UniqueId::new().unwrap()), 3);
-    spawn(size, |rank| {
-        let worlds =
-            ids.each_ref().map(|id| Communicator::join_with(id, rank, size, &settings(&[])).unwrap());
+    ranks(3, |parent| {
+        let (rank, size) = (parent.rank(), parent.size());
+        let worlds = [(); 2].map(|()| parent.split(Some(0), 0).unwrap().unwrap());
         let mut random = Rng::with_seed(3);
         let mut prepare =
             |world| (0..32).map(|_| Case::random(&mut random, size, 2 << 20).prepare(world)).collect();
@@ -58,7 +57,7 @@ fn many_collectives_on_two_communicators_in_either_order() {
 
 #[test]
 fn unreceived_messages_do_not_block_a_collective() {
-    threads(2, |world| {
+    ranks(2, |world| {
         let lengths = (0..300).map(|n| [1, 100, 3000][n % 3]).chain([3 << 20]);
         let messages: Vec<_> = lengths.enumerate().map(|(n, length)| message(0, n, length)).collect();
         let mut sums = vec![1; 500_000];
@@ -79,41 +78,11 @@ fn unreceived_messages_do_not_block_a_collective() {
     });
 }
 
-/// Rank 1 is outside the library while its messages take all of rank 0's slots.
-#[test]
-fn an_absent_receiver_does_not_block_another() {
-    let released = std::sync::Barrier::new(2);
-    threads(3, |world| {
-        let (short, long) = (message(0, 0, 1000), message(0, 1, 100_000));
-        let receive = |expected: &[u32]| {
-            let mut got = vec![0u32; expected.len()];
-            world.recv(&mut got, 0).unwrap();
-            assert!(got == expected);
-        };
-        match world.rank() {
-            0 => {
-                let mut group = Group::new();
-                (0..64).for_each(|_| group.add(world, Call::send(&short, 1)).unwrap());
-                (0..8).for_each(|_| group.add(world, Call::send(&long, 2)).unwrap());
-                group.run().unwrap();
-            }
-            1 => {
-                released.wait();
-                (0..64).for_each(|_| receive(&short));
-            }
-            _ => {
-                (0..8).for_each(|_| receive(&long));
-                released.wait();
-            }
-        }
-    });
-}
-
 #[test]
 fn one_thread_sends_while_another_receives_and_a_third_reduces() {
-    threads_with(2, &settings(&[LENDING]), |world| {
+    ranks_with(2, &settings(&[LENDING]), |world| {
         let (rank, peer) = (world.rank(), 1 - world.rank());
-        spawn(3, |role| {
+        let play = |role| {
             let mut random = Rng::with_seed(role as u64 / 2);
             for number in 0..100 {
                 let length = 1 << random.usize(..19);
@@ -124,13 +93,14 @@ fn one_thread_sends_while_another_receives_and_a_third_reduces() {
                     _ => Case::random(&mut random, 2, 1 << 20).run(world),
                 }
             }
-        });
+        };
+        std::thread::scope(|scope| (0..3u8).for_each(|role| drop(scope.spawn(move || play(role)))));
     });
 }
 
 #[test]
 fn a_root_may_run_far_ahead() {
-    threads(3, |world| {
+    ranks(3, |world| {
         for number in 0..5000 {
             if number % 1000 == 0 && world.rank() == 2 {
                 std::thread::sleep(std::time::Duration::from_millis(20));

@@ -1,7 +1,7 @@
 //! How ranks come together, or fail to.
 
 use crate::support::{Child, die, settings, spawn};
-use ccl::{Communicator, ErrorKind, Op, UniqueId};
+use ccl::{Communicator, ErrorKind, UniqueId};
 use std::time::Duration;
 
 fn errors(claims: &[(usize, usize)], timeout: &str) -> Vec<ccl::Error> {
@@ -43,18 +43,4 @@ fn a_rank_dies_while_joining() {
     let error = Communicator::join_with(&id, 0, 3, &settings(&[])).unwrap_err();
     assert_eq!(error.to_string(), "rank 2 died while joining");
     assert!(!victim.succeeds());
-}
-
-#[test]
-fn two_jobs_at_once_that_each_reuse_their_id() {
-    let ids = [(); 2].map(|()| UniqueId::new().unwrap());
-    spawn(6, |thread| {
-        let job = thread % 2;
-        for round in 0..50 {
-            let world = Communicator::join_with(&ids[job], thread / 2, 3, &settings(&[])).unwrap();
-            let mut sum = [(1000 * job + round) as u32];
-            world.allreduce(&mut sum, Op::Sum).unwrap();
-            assert_eq!(sum, [3 * (1000 * job + round) as u32]);
-        }
-    });
 }

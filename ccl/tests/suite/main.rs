@@ -1,12 +1,22 @@
 //! Tests of the Rust API, with real threads and processes.
+//!
+//! `tests/hosts/transports.py` runs them again on each transport, and chooses them by module.
 
+// These hold on every transport, and also for ranks that a launcher started.
 mod arguments;
 mod conformance;
-mod failures;
+mod flow;
 mod groups;
-mod joining;
-mod resources;
 mod results;
 mod split;
+
+// These hold on every transport, and start their own ranks.
+mod failures;
+mod joining;
+mod processes;
+mod resources;
+mod threads;
+
+mod shared_memory;
 #[path = "../support/mod.rs"]
 mod support;

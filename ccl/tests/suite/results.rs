@@ -1,14 +1,14 @@
 //! Wrong results that users have met in other libraries, with the right ones.
 
 use crate::support::case::Case;
-use crate::support::{LENDING, processes, processes_with, settings, threads, threads_with};
+use crate::support::{LENDING, processes, processes_with, ranks, ranks_with, settings};
 use ccl::{Collective, DataType, Element, Op, bf16, f16};
 use std::fmt::Debug;
 
 /// Rank `r` gives `inputs[r]`, in every rotation of the ranks, by every algorithm, in a vector's body and tail.
 fn assert_reduces<T: Element + Debug>(inputs: &[T], op: Op, expected: T) {
     for algorithm in ["recursive_doubling", "tree", "blockwise"] {
-        threads_with(inputs.len(), &settings(&[("CCL_ALLREDUCE", algorithm)]), |world| {
+        ranks_with(inputs.len(), &settings(&[("CCL_ALLREDUCE", algorithm)]), |world| {
             for (turn, count) in (0..inputs.len()).flat_map(|turn| [(turn, 1), (turn, 67), (turn, 40_001)]) {
                 let mut data = vec![inputs[(world.rank() + turn) % inputs.len()]; count];
                 world.allreduce(&mut data, op).unwrap();
@@ -54,7 +54,7 @@ fn nan_wins_and_zeroes_are_ordered() {
 
 #[test]
 fn bits_depend_on_neither_size_nor_collective() {
-    threads(4, |world| {
+    ranks(4, |world| {
         let mut random = fastrand::Rng::with_seed(world.rank() as u64);
         let row: Vec<f32> = (0..5120).map(|_| random.f32() - 0.5).collect();
         let (mut alone, mut tiled) = (row.clone(), row.repeat(2048));
@@ -77,7 +77,7 @@ fn bits_depend_on_neither_size_nor_collective() {
 #[test]
 fn tails_are_written_and_guards_are_not() {
     for size in [1, 3, 7] {
-        threads(size, |world| {
+        ranks(size, |world| {
             let small =
                 Collective::ALL.iter().flat_map(|&collective| (0..=67).map(move |count| (collective, count)));
             let large = [(1 << 20) - 1, 1 << 20, (1 << 20) + 1].map(|count| (Collective::Allreduce, count));
@@ -93,7 +93,7 @@ fn tails_are_written_and_guards_are_not() {
 
 #[test]
 fn allgatherv_in_place() {
-    threads(3, |world| {
+    ranks(3, |world| {
         let mut all = vec![world.rank() as i32 + 1; 1_000_008];
         world.allgatherv(&mut all, &[5, 0, 1_000_003]).unwrap();
         assert!(all[..5] == [1; 5] && all[5..].iter().all(|&value| value == 3));

@@ -1,22 +1,25 @@
 //! Starting ranks, and knowing what they should get.
 
 pub mod case;
+mod launched;
 mod reference;
 
 use ccl::{Communicator, ErrorKind, Rank, Result, Settings, UniqueId};
+use launched::Launched;
 use std::env;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 pub fn settings(variables: &[(&str, &str)]) -> Settings {
     // A test that would hang fails instead, and says who it waited for.
-    let given =
-        [("CCL_TIMEOUT", "60")].iter().chain(variables).map(|&(name, value)| (name.into(), value.into()));
+    let patience = [("CCL_TIMEOUT".into(), "60".into())];
     // The environment names the transport, so that the same tests run on each.
-    let transport =
-        env::vars().filter(|(name, _)| name.starts_with("CCL_ATL_") || name.starts_with("CCL_MNIC"));
-    Settings::parse(transport.chain(given)).unwrap()
+    let passed_on = ["CCL_ATL_", "CCL_MNIC", "CCL_LOG_", "CCL_TIMEOUT"];
+    let inherited = env::vars().filter(|(name, _)| passed_on.iter().any(|prefix| name.starts_with(prefix)));
+    let given = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    Settings::parse(patience.into_iter().chain(inherited).chain(given)).unwrap()
 }
 
 /// Moves the calling thread to its rank's host, if `TEST_HOSTS` lists network namespaces. Hosts get uneven numbers of
@@ -58,6 +61,18 @@ pub fn threads<T: Send>(size: usize, work: impl Fn(&Communicator) -> T + Sync) -
     threads_with(size, &settings(&[]), work)
 }
 
+/// For work that uses nothing but its communicator. The ranks are a launcher's if there is one, and otherwise threads.
+pub fn ranks_with(size: usize, settings: &Settings, work: impl Fn(&Communicator) + Sync) {
+    match Launched::get() {
+        Some(launched) => launched.run(size, settings, work),
+        None => drop(threads_with(size, settings, work)),
+    }
+}
+
+pub fn ranks(size: usize, work: impl Fn(&Communicator) + Sync) {
+    ranks_with(size, &settings(&[]), work);
+}
+
 #[track_caller]
 pub fn assert_fails(outcome: Result<()>, kind: ErrorKind, words: &[&str]) {
     let error = outcome.unwrap_err();
@@ -68,13 +83,21 @@ pub fn assert_fails(outcome: Result<()>, kind: ErrorKind, words: &[&str]) {
 pub struct Child(pub libc::pid_t);
 
 impl Child {
+    /// A child that dies with its parent.
     pub fn fork(work: impl FnOnce()) -> Self {
+        Self::fork_to_outlive(|| {
+            // SAFETY: it touches no memory.
+            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+            work()
+        })
+    }
+
+    pub fn fork_to_outlive(work: impl FnOnce()) -> Self {
         // SAFETY: the child leaves through `_exit`, so it runs nothing of the parent's but `work`.
         unsafe {
             let pid = libc::fork();
             assert!(pid >= 0);
             if pid == 0 {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
                 libc::_exit(catch_unwind(AssertUnwindSafe(work)).is_err().into());
             }
             Self(pid)
@@ -101,7 +124,10 @@ pub fn try_processes(size: usize, settings: &Settings, work: impl Fn(&Communicat
 }
 
 pub fn processes_with(size: usize, settings: &Settings, work: impl Fn(&Communicator)) {
-    assert_eq!(try_processes(size, settings, work), vec![true; size]);
+    match Launched::get() {
+        Some(launched) => launched.run(size, settings, work),
+        None => assert_eq!(try_processes(size, settings, work), vec![true; size]),
+    }
 }
 
 pub fn processes(size: usize, work: impl Fn(&Communicator)) {
@@ -112,6 +138,19 @@ pub fn processes(size: usize, work: impl Fn(&Communicator)) {
 pub fn die() {
     // SAFETY: it touches no memory.
     unsafe { libc::raise(libc::SIGKILL) };
+}
+
+pub fn signal(pid: libc::pid_t, signal: libc::c_int) {
+    // SAFETY: it touches no memory.
+    assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+}
+
+/// What all threads of this process have used.
+pub fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Makes `process_vm_readv` fail on this thread, as many containers do.
