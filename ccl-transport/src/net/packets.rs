@@ -209,8 +209,8 @@ impl Wire for Packets {
     unsafe fn send(&mut self, peer: Rank, header: Header, payload: Payload, inbox: &mut Inbox) {
         let mut buffer = match payload {
             Payload::Pooled(buffer) => buffer,
-            // SAFETY: the caller vouches for the payload.
             Payload::At(data) => {
+                // SAFETY: the caller vouches for the payload.
                 inbox.pool.copy(unsafe { std::slice::from_raw_parts(data, header.payload_bytes()) })
             }
         };
