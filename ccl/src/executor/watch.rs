@@ -8,8 +8,8 @@ use ccl_transport::fabric::mpi;
 use ccl_transport::{Links, PeerState, TICK, WARN_AFTER};
 use std::time::Duration;
 
-/// A broken link is blamed only after this long, in which news of its peer's death would have come.
-const FAULT_AFTER: Duration = Duration::from_millis(500);
+/// How long the true cause has to become known before a broken link is blamed, or a peer that is itself waiting.
+const NEWS_TIME: Duration = Duration::from_millis(500);
 
 /// The bounds of a sleep that nothing will end. It is a small part of the wait so far.
 const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
@@ -67,7 +67,7 @@ impl Round {
                 _ => true,
             };
             let links = &mut executor.lock()?.links;
-            if let Some(fault) = links.fault(peer).filter(|_| self.waited >= FAULT_AFTER)
+            if let Some(fault) = links.fault(peer).filter(|_| self.waited >= NEWS_TIME)
                 && matches!(state, PeerState::Present { .. })
             {
                 return lost(format!("{fault} while rank {rank} needed it in {call}"));
@@ -104,7 +104,8 @@ impl Round {
             let late = RankList(if late.is_empty() { awaited.clone().collect() } else { late });
             format!("rank {rank} has waited {:.1?} for {late} in {call}", self.waited)
         };
-        if executor.settings.timeout.is_some_and(|timeout| self.waited >= timeout) {
+        let grace = if awaited.clone().all(|peer| is_in_call[peer]) { NEWS_TIME } else { Duration::ZERO };
+        if executor.settings.timeout.is_some_and(|timeout| self.waited.saturating_sub(grace) >= timeout) {
             return Err(Error::new(ErrorKind::Timeout, report()));
         }
         if self.warns {

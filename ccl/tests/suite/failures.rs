@@ -7,6 +7,11 @@ use std::time::Duration;
 
 type Calls = fn(&Communicator, usize) -> Result<()>;
 
+/// What comes from another host takes a moment.
+fn eventual_status(world: &Communicator) -> Result<()> {
+    (0..1000).try_for_each(|_| world.status().map(|()| sleep(Duration::from_millis(10))))
+}
+
 #[test]
 fn one_rank_makes_another_call() {
     let odd_calls: [(Calls, &str); 6] = [
@@ -48,14 +53,14 @@ fn a_rank_that_only_sent_has_gone_on() {
         if world.rank() == 0 {
             assert_fails(outcome, ErrorKind::Mismatch, &["rank 2", "root 0"]);
         }
-        assert_fails(world.status(), ErrorKind::Mismatch, &["rank 2"]);
+        assert_fails(eventual_status(world), ErrorKind::Mismatch, &["rank 2"]);
     });
 }
 
 #[test]
 fn each_rank_takes_itself_for_the_root() {
     let both_sent = std::sync::Barrier::new(2);
-    for next in [Communicator::barrier, Communicator::status] {
+    for next in [Communicator::barrier, eventual_status] {
         threads(2, |world| {
             world.broadcast(&mut [0u8; 8], world.rank()).unwrap();
             both_sent.wait();
