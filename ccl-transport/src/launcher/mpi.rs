@@ -2,8 +2,12 @@
 
 use super::{Meeting, Place};
 use crate::UniqueId;
-use crate::fabric::mpi::{Mpi, Phase};
+use crate::fabric::mpi::{Comm, Mpi, Phase};
 use ccl_core::{Error, ErrorKind, Result, Settings, Transport};
+use std::sync::OnceLock;
+
+/// It stays until MPI ends. Releasing it sends messages, and Intel MPI would wait for ranks that have gone on to join.
+static WORLD: OnceLock<Result<Comm>> = OnceLock::new();
 
 /// The MPI to meet through, if there is one.
 pub fn find(settings: &Settings) -> Result<Option<&'static Mpi>> {
@@ -22,6 +26,6 @@ pub fn meet(mpi: &'static Mpi, local_size: &str) -> Result<Meeting> {
     let (rank, size) = mpi.world();
     let place = Place::new(("MPI's rank", rank), ("MPI's size", size))?.with_local_size(local_size);
     let mut id = if rank == 0 { place.new_id()?.to_bytes() } else { [0; _] };
-    mpi.duplicate_world()?.broadcast(&mut id, 0)?;
+    WORLD.get_or_init(|| mpi.duplicate_world()).as_ref().map_err(Error::clone)?.broadcast(&mut id, 0)?;
     Ok((UniqueId::from_bytes(&id)?, place))
 }

@@ -121,11 +121,10 @@ impl Library {
         self.check("PMIx_Commit", unsafe { (self.commit)() })
     }
 
-    /// Waits for all ranks of the job, and may collect what they have published.
-    pub fn fence(self, collects: bool) -> io::Result<()> {
+    /// Waits for all ranks of the job, and collects what they have published.
+    pub fn fence(self) -> io::Result<()> {
         const COLLECT: &[u8] = b"pmix.collect";
-        let mut info =
-            Info { key: [0; _], flags: 0, value: Value { kind: BOOL, data: Data { flag: collects } } };
+        let mut info = Info { key: [0; _], flags: 0, value: Value { kind: BOOL, data: Data { flag: true } } };
         info.key[..COLLECT.len()].copy_from_slice(COLLECT);
         // SAFETY: it reads one info, and no list of processes means the whole job.
         self.check("PMIx_Fence", unsafe { (self.fence)(ptr::null(), 0, &info, 1) })
