@@ -1,6 +1,6 @@
 """Several hosts on one machine, as namespaces on a bridge.
 
-A test script calls `isolate()` first. From then on it is the first process of a private set of namespaces, which
+A test script calls `isolate()` first. From then on it runs in a private set of namespaces, which
 reach no real network, and which take every process, link and mount with them when it ends, however it ends.
 
     isolate()
@@ -20,7 +20,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NoReturn, Self
 
 Word = str | int | Path
 
@@ -42,14 +42,23 @@ def isolate() -> None:
         os.execvp(command[0], command)
     del os.environ["CCL_LAB"]
     assert os.getpid() == 1, "CCL_LAB is set outside the lab"
-    # The first process gets only the signals that it handles.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
+    if script := os.fork():
+        _be_init(script)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     _do("mount", "--types", "tmpfs", "lab", "/run")
     PRIVATE.mkdir()
     (PRIVATE / "hosts").touch()
     _do("mount", "--bind", PRIVATE / "hosts", "/etc/hosts")
     _do("ip", "link", "set", "lo", "up")
+
+
+def _be_init(script: int) -> NoReturn:
+    """Reaps orphans, as daemons expect, and ends with the script."""
+    # The first process gets only the signals that it handles.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
+    while (ended := os.wait())[0] != script:
+        pass
+    os._exit(os.waitstatus_to_exitcode(ended[1]) % 256)
 
 
 def wait_until(what: str, is_so: Callable[[], bool]) -> None:
@@ -168,7 +177,7 @@ class Lab(ExitStack):
 
     def __init__(self, hosts: int = 2, networks: int = 1, ipv6_only: bool = False) -> None:
         super().__init__()
-        assert os.getpid() == 1, "call isolate() first"
+        assert os.getppid() == 1 and PRIVATE.exists(), "call isolate() first"
         self.folder = Path(tempfile.mkdtemp(dir=PRIVATE))
         self.hosts = [Host(f"host{number}", self.folder) for number in range(hosts)]
         for host in self.hosts:
