@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::{env, fs, iter};
 
 /// The parent, its parent and so on, as far as they can be seen.
-fn ancestors() -> impl Iterator<Item = u32> {
+pub fn ancestors() -> impl Iterator<Item = u32> {
     // Process ids are reused, so a walk that isn't atomic could meet a cycle.
     const MOST: usize = 64;
     let parent = |process: &str| {

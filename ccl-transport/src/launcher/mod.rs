@@ -16,6 +16,7 @@ mod torch_store;
 mod variables;
 mod wire;
 
+pub(crate) use ancestors::ancestors;
 pub use variables::{ID, RANK, SIZE};
 
 use crate::UniqueId;

@@ -2,9 +2,10 @@
 
 use super::Mpi;
 use super::library::{Abi, Library};
+use crate::launcher::ancestors;
 use ccl_core::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
-use std::{env, fs, iter};
+use std::{env, fs};
 
 /// The variables in which launchers give the number of ranks. An `mpirun` may run under Slurm, so it comes first.
 const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
@@ -81,11 +82,7 @@ impl Launcher {
 
 /// Where the launcher is installed. Scripts may stand between its daemon and this process.
 fn daemon_prefix() -> Option<PathBuf> {
-    let parent = |process: &u32| {
-        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-    };
-    iter::successors(Some(std::os::unix::process::parent_id()), parent)
+    ancestors()
         .filter_map(|process| fs::read_link(format!("/proc/{process}/exe")).ok())
         .find(|program| DAEMONS.iter().any(|daemon| program.ends_with(daemon)))
         .and_then(|daemon| daemon.ancestors().nth(2).map(Path::to_owned))
