@@ -94,7 +94,8 @@ impl Settings {
                     ),
                 }
             }
-            "UNIQUE_ID" => {} // The launcher's, and read when joining.
+            "UNIQUE_ID" => {}                 // The launcher's, and read when joining.
+            "ROOT" | "MPI_LIBRARY_PATH" => {} // Read when MPI is loaded.
             _ if self.network.set(suffix, value)? => {}
             _ => match if suffix == "BCAST" { Ok(Collective::Broadcast) } else { suffix.parse() } {
                 Ok(collective) => {

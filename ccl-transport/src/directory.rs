@@ -22,7 +22,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Fails unless the table has one usable card for each rank.
+    /// Fails unless the table has one usable card for each rank, all in order.
     pub fn new(Table { salt, hosts }: Table, rank: Rank, size: usize, id_key: &Key) -> Result<Self> {
         let mut places = BTreeMap::new();
         let cards = hosts
@@ -35,7 +35,11 @@ impl Directory {
                 && card.connections > 0
                 && places.insert(card.rank, place).is_none()
         });
-        if !is_sound || places.len() != size || hosts.iter().any(|host| host.cards.is_empty()) {
+        let is_ordered = hosts.is_sorted_by_key(Host::first_rank)
+            && hosts
+                .iter()
+                .all(|host| !host.cards.is_empty() && host.cards.is_sorted_by_key(|card| card.rank));
+        if !is_sound || !is_ordered || places.len() != size {
             return Err(Error::new(ErrorKind::InvalidUsage, "the hosts disagree on which ranks have joined"));
         }
         let key = id_key.derive(&[b"links", &salt.name()]);

@@ -2,14 +2,14 @@
 
 use crate::fork::PerProcess;
 use crate::join::point;
-use crate::key::Key;
+use crate::key::{Key, Name};
 use crate::net::interfaces;
 use crate::session::{MAGIC, Message};
 use ccl_core::{Error, Result, Secret, Settings};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
 use std::sync::Mutex;
@@ -50,6 +50,8 @@ pub struct Addresses {
     v6: Vec<[u8; 16]>,
 }
 
+impl Message for Addresses {}
+
 impl Addresses {
     fn new(best_first: impl IntoIterator<Item = IpAddr>, port: u16) -> Self {
         // The key takes 16 bytes; the kind of venue, the port and the two lengths at most 6.
@@ -66,11 +68,15 @@ impl Addresses {
         addresses
     }
 
+    /// The name of this very host may stand for loopback, as on Debian, which would lead other hosts astray.
     fn resolve(host: &str, port: u16) -> Result<Self> {
         let unknown =
             |error| Error::argument(format_args!("cannot find the meeting's host {host:?}: {error}"));
-        let found = (host, port).to_socket_addrs().map_err(unknown)?;
-        Ok(Self::new(found.map(|address: SocketAddr| address.ip()), port))
+        let mut found: Vec<_> = (host, port).to_socket_addrs().map_err(unknown)?.map(|it| it.ip()).collect();
+        if found.iter().all(IpAddr::is_loopback) {
+            found.extend(interfaces::for_meeting(None)?);
+        }
+        Ok(Self::new(found, port))
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = IpAddr> {
@@ -120,11 +126,14 @@ impl UniqueId {
     pub fn at(host: &str, port: u16, settings: &Settings) -> Result<Self> {
         static CALLS: PerProcess<Mutex<HashMap<(String, u16), u64>>> = PerProcess::new();
         let addresses = Addresses::resolve(host, port)?;
-        let secret = settings.network.secret.clone().map_or_else(read_key_file, |secret| Ok(Some(secret)))?;
+        let secret = match &settings.network.secret {
+            Some(Secret(secret)) => Some(secret.clone().into_bytes()),
+            None => read_key_file()?,
+        };
         let (secret, venue) = match secret {
-            Some(Secret(secret)) => (secret, Venue::RankZero(addresses)),
+            Some(secret) => (secret, Venue::RankZero(addresses)),
             None if interfaces::has_any(addresses.hosts())? => {
-                (format!("user {}", rustix::process::geteuid().as_raw()), Venue::OneUser)
+                (format!("user {}", rustix::process::geteuid().as_raw()).into_bytes(), Venue::OneUser)
             }
             None => {
                 return Err(Error::argument(format_args!(
@@ -135,7 +144,7 @@ impl UniqueId {
         let mut calls = CALLS.get().lock().expect("nothing panics under this lock");
         let call = calls.entry((host.into(), port)).and_modify(|count| *count += 1).or_default();
         // Hosts may know rank 0's by different names, so the name is left out.
-        let key = Key::PUBLIC.derive(&[secret.as_bytes(), &port.to_le_bytes(), &call.to_le_bytes()]);
+        let key = Key::PUBLIC.derive(&[&secret, &port.to_le_bytes(), &call.to_le_bytes()]);
         Ok(Self { key, venue })
     }
 
@@ -152,12 +161,26 @@ impl UniqueId {
         id.ok_or_else(|| Error::argument("id is not a unique id made by this version of ccl-rs"))
     }
 
+    /// What the ranks on this host find each other by.
+    ///
+    /// Jobs with one secret and one port have the same key, so it also depends on where their rank 0 is.
+    pub(crate) fn name_on_host(&self) -> Result<Name> {
+        let elsewhere: BTreeSet<_> = match &self.venue {
+            Venue::RankZero(addresses) if !interfaces::has_any(addresses.hosts())? => {
+                addresses.hosts().collect()
+            }
+            _ => BTreeSet::new(),
+        };
+        Ok(self.key.derive(&[b"door", Addresses::new(elsewhere, 0).encode().as_slice()]).name())
+    }
+
     fn used_bytes(&self) -> Vec<u8> {
         [&MAGIC[..], &self.encode()].concat()
     }
 }
 
-fn read_key_file() -> Result<Option<Secret>> {
+/// Its bytes, less what editors put around text.
+fn read_key_file() -> Result<Option<Vec<u8>>> {
     let Some(path) = env::home_dir().map(|home| home.join(KEY_FILE)).filter(|path| path.exists()) else {
         return Ok(None);
     };
@@ -165,13 +188,15 @@ fn read_key_file() -> Result<Option<Secret>> {
     let file = fs::File::open(&path).map_err(unreadable)?;
     let metadata = file.metadata().map_err(unreadable)?;
     if metadata.mode() & 0o077 != 0 || metadata.uid() != rustix::process::geteuid().as_raw() {
-        return Err(Error::argument(format_args!("{path:?} must be yours alone: run chmod 600 on it")));
+        return Err(Error::argument(format_args!(
+            "{path:?} must be yours alone: own it, and run chmod 600 on it"
+        )));
     }
     let mut bytes = Vec::new();
     file.take(1 << 16).read_to_end(&mut bytes).map_err(unreadable)?;
-    match String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim() {
-        "" => Err(Error::argument(format_args!("{path:?} is empty"))),
-        text => Ok(Some(Secret(text.into()))),
+    match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
+        [] => Err(Error::argument(format_args!("{path:?} is empty"))),
+        secret => Ok(Some(secret.into())),
     }
 }
 

@@ -9,6 +9,8 @@ mod directory;
 pub mod fabric;
 mod flow;
 mod fork;
+#[cfg(test)]
+mod fuzz;
 mod id;
 mod join;
 mod key;

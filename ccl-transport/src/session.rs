@@ -1,6 +1,6 @@
 //! Connections whose ends have proved to each other that they hold one key, and the messages on them.
 //!
-//! 1. The *caller* sends the version, the key's name and a nonce.
+//! 1. The *caller* sends the version, the key's name, a nonce and its proof of that.
 //! 2. The *gate*, if it has a key of that name, sends a nonce and its proof of both.
 //! 3. The caller sends its own proof of both.
 //!
@@ -12,7 +12,8 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use ccl_core::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
@@ -25,8 +26,8 @@ use tokio::time::{sleep, timeout};
 /// Starts each id and each connection. The last byte is the version of everything that ranks exchange.
 pub const MAGIC: [u8; 8] = *b"ccl-rs\0\x02";
 
-/// The most connections kept that have not named a key. The oldest gives way; a real caller then tries again.
-const MOST_NAMELESS: usize = 32;
+/// The most connections kept that have not greeted. The oldest gives way; a real caller then tries again.
+const MOST_SILENT: usize = 32;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 
 type Nonce = [u8; 16];
@@ -37,6 +38,8 @@ struct Greeting {
     magic: [u8; 8],
     name: Name,
     nonce: Nonce,
+    /// Whoever has overheard a greeting can repeat it, but make no other.
+    proof: Proof,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -99,7 +102,9 @@ fn stranger() -> io::Error {
 
 /// The caller's side. It fails with `PermissionDenied` if the other end hangs up or has another key.
 pub async fn call(stream: &mut impl Stream, key: &Key) -> io::Result<()> {
-    let greeting = Greeting { magic: MAGIC, name: key.name(), nonce: random().map_err(io::Error::other)? };
+    let nonce = random().map_err(io::Error::other)?;
+    let greeting =
+        Greeting { magic: MAGIC, name: key.name(), nonce, proof: key.prove(&[b"greeting", &nonce]) };
     stream.write_all(bytes_of(&greeting)).await?;
     let mut challenge = Challenge::zeroed();
     stream.read_exact(bytes_of_mut(&mut challenge)).await.map_err(|error| match error.kind() {
@@ -135,8 +140,8 @@ pub async fn gate<S: Stream>(
     find: impl Fn(&Name) -> Option<Key> + 'static,
     serve: impl AsyncFn(Key, Private<S>) + 'static,
 ) -> io::Error {
-    let shared = Rc::new((find, serve));
-    let mut nameless = VecDeque::<oneshot::Sender<()>>::new();
+    let shared = Rc::new((find, serve, RefCell::new(HashSet::new())));
+    let mut silent = VecDeque::<oneshot::Sender<()>>::new();
     let mut failures = 0;
     loop {
         let mut stream = match accept().await {
@@ -144,30 +149,35 @@ pub async fn gate<S: Stream>(
             Err(error) if failures == 100 => return error,
             Err(_) => {
                 failures += 1;
-                nameless.pop_front();
+                silent.pop_front();
                 sleep(Duration::from_millis(10)).await;
                 continue;
             }
         };
         failures = 0;
         let (place, evicted) = oneshot::channel();
-        nameless.retain(|place| !place.is_closed());
-        nameless.drain(..nameless.len().saturating_sub(MOST_NAMELESS));
-        nameless.push_back(place);
+        silent.retain(|place| !place.is_closed());
+        silent.drain(..silent.len().saturating_sub(MOST_SILENT));
+        silent.push_back(place);
         let shared = shared.clone();
         tokio::task::spawn_local(async move {
-            let (find, serve) = &*shared;
-            let prove = async {
-                let greeting = tokio::select! {
-                    biased;
-                    greeting = hear_greeting(&mut *stream) => greeting.ok()?,
-                    _ = evicted => return None,
-                };
-                let key = find(&greeting.name)?;
-                challenge(&mut *stream, &key, greeting).await.ok().map(|()| key)
+            let (find, serve, challenged) = &*shared;
+            let greeting = tokio::select! {
+                biased;
+                greeting = timeout(HANDSHAKE_TIME, hear_greeting(&mut *stream)) => greeting,
+                _ = evicted => return,
             };
-            if let Ok(Some(key)) = timeout(HANDSHAKE_TIME, prove).await {
-                serve(key, stream).await;
+            let Ok(Ok(greeting @ Greeting { name, nonce, proof, .. })) = greeting else { return };
+            let Some(key) = find(&name).filter(|key| key.verify(&[b"greeting", &nonce], &proof)) else {
+                return;
+            };
+            // Copies of one greeting hold one descriptor between them.
+            if challenged.borrow_mut().insert(nonce) {
+                let outcome = timeout(HANDSHAKE_TIME, challenge(&mut *stream, &key, greeting)).await;
+                challenged.borrow_mut().remove(&nonce);
+                if let Ok(Ok(())) = outcome {
+                    serve(key, stream).await;
+                }
             }
         });
         // A real caller's greeting is usually there already, and is read before later connections crowd it out.

@@ -3,8 +3,13 @@ use serde_json::{Value, json};
 
 #[test]
 fn shows_the_machine_and_the_settings_in_both_forms() {
-    let settings =
-        [("CCL_TIMEOUT", "2.5"), ("CCL_BCAST", "double_tree:0-99;flat:100-max"), ("CCL_ZE_CACHE", "1")];
+    let settings = [
+        ("CCL_TIMEOUT", "2.5"),
+        ("CCL_BCAST", "double_tree:0-99;flat:100-max"),
+        ("CCL_ZE_CACHE", "1"),
+        ("CCL_ROOT", "/opt/ccl"),
+        ("CCL_MPI_LIBRARY_PATH", "libmpi.so"),
+    ];
     let report = finish(ccl("info --json").envs(settings)).success().concat();
     let (report, host): (Value, _) = (serde_json::from_str(&report).unwrap(), ccl::Host::detect());
     assert_eq!((&report["cpus"], &report["kernels"]), (&json!(host.cpus), &json!(host.kernels)));

@@ -34,14 +34,15 @@ pub struct Door {
     id: UniqueId,
 }
 
-fn address(id: &UniqueId) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("ccl-rs-{}", hex::encode(id.key.derive(&[b"door"]).name())))
+fn address(id: &UniqueId) -> Result<SocketAddr> {
+    let name = format!("ccl-rs-{}", hex::encode(id.name_on_host()?));
+    Ok(SocketAddr::from_abstract_name(name).expect("the name is short"))
 }
 
 /// Becomes the leader, or gets the file from it.
 pub fn knock(id: &UniqueId, hello: Hello) -> Result<Role> {
     let (started, fail) = (Instant::now(), |error| Error::system("meet the other ranks", error));
-    let (address, mut pause) = (address(id).map_err(fail)?, Duration::from_micros(100));
+    let (address, mut pause) = (address(id)?, Duration::from_micros(100));
     loop {
         match unix::UnixListener::bind_addr(&address) {
             Ok(listener) => {
@@ -50,8 +51,9 @@ pub fn knock(id: &UniqueId, hello: Hello) -> Result<Role> {
             Err(error) if error.kind() == AddrInUse => {}
             Err(error) => return Err(fail(error)),
         }
-        let (id, time_left) = (id.clone(), hello.timeout.saturating_sub(started.elapsed()).max(super::TICK));
-        let visit = async move || tokio::time::timeout(time_left, visit(&id, hello)).await?;
+        let time_left = hello.timeout.saturating_sub(started.elapsed()).max(super::TICK);
+        let (id, address) = (id.clone(), address.clone());
+        let visit = async move || tokio::time::timeout(time_left, visit(&address, &id, hello)).await?;
         match Worker::spawn("ccl-join", visit)?.finish() {
             Ok(file) => return Ok(Role::Guest(file)),
             Err(error) if !is_passing(&error) => return Err(fail(error)),
@@ -84,8 +86,8 @@ fn check_user(id: &UniqueId, stream: &UnixStream) -> io::Result<()> {
     Ok(())
 }
 
-async fn visit(id: &UniqueId, hello: Hello) -> io::Result<File> {
-    let stream = unix::UnixStream::connect_addr(&address(id)?)?;
+async fn visit(address: &SocketAddr, id: &UniqueId, hello: Hello) -> io::Result<File> {
+    let stream = unix::UnixStream::connect_addr(address)?;
     stream.set_nonblocking(true)?;
     let mut stream = UnixStream::from_std(stream)?;
     check_user(id, &stream)?;
@@ -140,4 +142,45 @@ fn pass(stream: &UnixStream, file: &File) -> rustix::io::Result<usize> {
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
     net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::join::protocol::Claim;
+    use bytemuck::Zeroable;
+    use std::io::{Read, Write};
+    use std::sync::mpsc;
+
+    fn hello(rank: usize) -> Hello {
+        let claim = Claim { rank, size: 3, is_isolated: false, keeps_point: false };
+        Hello { claim, timeout: Duration::from_secs(30), introduction: Zeroable::zeroed() }
+    }
+
+    #[test]
+    fn strangers_get_nothing_and_hold_nobody_up() {
+        let id = UniqueId::local().unwrap();
+        let Ok(Role::Leader(door)) = knock(&id, hello(0)) else { panic!("the first must lead") };
+        let (file, (admitted, guests)) = (Arc::new(tempfile::tempfile().unwrap()), mpsc::channel());
+        let keep = move || door.keep(file, |_| true, move |hello| admitted.send(hello.claim.rank).unwrap());
+        let _leader = Worker::spawn("leader", keep).unwrap();
+
+        let address = address(&id).unwrap();
+        let connect = || unix::UnixStream::connect_addr(&address).unwrap();
+        let silent: Vec<_> = (0..100).map(|_| connect()).collect();
+        let (mut babbler, mut stammerer) = (connect(), connect());
+        babbler.write_all(&[0xff; 1000]).unwrap();
+        stammerer.write_all(&session::MAGIC).unwrap();
+        let (other, place) = (UniqueId::local().unwrap(), address.clone());
+        let other_job = Worker::spawn("other", async move || visit(&place, &other, hello(1)).await).unwrap();
+        assert_eq!(other_job.finish().unwrap_err().kind(), PermissionDenied);
+
+        assert!(matches!(knock(&id, hello(2)), Ok(Role::Guest(_))));
+        assert_eq!(guests.recv_timeout(hello(2).timeout), Ok(2));
+        for mut stranger in [&babbler, &silent[0]] {
+            stranger.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+            let answer = stranger.read(&mut [0]).map_err(|error| error.kind());
+            assert!(matches!(answer, Ok(0) | Err(ConnectionReset)), "{answer:?}");
+        }
+    }
 }

@@ -1,7 +1,8 @@
 //! A leader's connection to the meeting point.
 
-use super::leader::Event;
+use super::point::PORT_PATIENCE;
 use super::protocol::Report;
+use super::watch::Event;
 use crate::id::{KEY_FILE, UniqueId, Venue};
 use crate::net::dial::{self, Connection, Path};
 use crate::net::interfaces;
@@ -19,15 +20,22 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// How long the point may be out of reach although it opened before the id was made.
 const MAKER_PATIENCE: Duration = Duration::from_secs(20);
-/// How long another job may hold rank 0's port. It may be this job's previous communicator.
-pub const PORT_PATIENCE: Duration = Duration::from_secs(5);
+const MAKER_HINT: &str = "It must still run, an id serves once, and CCL_KVS_IFACE chooses its interface";
 
 /// Reaches the point, and then passes reports to it and its notices back.
-pub async fn liaise(id: UniqueId, reports: UnboundedReceiver<Report>, events: UnboundedSender<Event>) {
+///
+/// `has_rank_zero` says whether that rank has come to this host.
+pub async fn liaise(
+    id: UniqueId,
+    has_rank_zero: impl Fn() -> bool,
+    reports: UnboundedReceiver<Report>,
+    events: UnboundedSender<Event>,
+) {
     let tell = |event| _ = events.send(event);
-    match reach(&id, |trouble| tell(Event::Trouble(trouble))).await {
+    match reach(&id, has_rank_zero, |trouble| tell(Event::Trouble(trouble))).await {
         Ok(Some(mut connection)) => {
             let is_local = connection.peer_addr().is_ok_and(|address| address.ip().is_loopback());
+            _ = dial::expect_acknowledgements(&connection);
             tell(Event::Linked);
             let hear = |notice| tell(Event::Heard(notice));
             if let Err(cause) = session::converse::<_, Report>(&mut *connection, reports, hear).await {
@@ -40,13 +48,19 @@ pub async fn liaise(id: UniqueId, reports: UnboundedReceiver<Report>, events: Un
 }
 
 /// `None` if the id has no point. Until it is reached, `explain` is told what keeps other hosts away.
-async fn reach(id: &UniqueId, explain: impl Fn(String)) -> Result<Option<Connection>> {
+async fn reach(
+    id: &UniqueId,
+    has_rank_zero: impl Fn() -> bool,
+    explain: impl Fn(String),
+) -> Result<Option<Connection>> {
     let (addresses, is_rank_zeros) = match &id.venue {
         Venue::Maker(addresses) => (addresses, false),
         Venue::RankZero(addresses) => (addresses, true),
         Venue::OneHost => return Ok(None),
         Venue::OneUser => {
-            explain(format!("ranks on other hosts need CCL_SECRET or ~/{KEY_FILE}"));
+            explain(format!(
+                "for other hosts or users to join, all ranks need one CCL_SECRET or ~/{KEY_FILE}"
+            ));
             return Ok(None);
         }
     };
@@ -54,28 +68,38 @@ async fn reach(id: &UniqueId, explain: impl Fn(String)) -> Result<Option<Connect
     let own = interfaces::all()?;
     let mut hosts: Vec<_> = addresses.hosts().collect();
     hosts.sort_by_key(|&host| !own.iter().any(|it| it.route.covers(host)));
-    let mut paths = dial::paths(hosts.iter().copied(), addresses.port, &own);
+    let is_here = interfaces::has_any(hosts.iter().copied())?;
+    let mut paths = dial::paths(hosts.into_iter().filter(|it| !it.is_loopback()), addresses.port, &own);
     let is_elsewhere = !paths.is_empty();
-    if is_rank_zeros || interfaces::has_any(hosts.into_iter())? {
-        paths.push(Path { from: None, to: (Ipv4Addr::LOCALHOST, addresses.port).into() });
+    let loopback = Path { from: None, to: (Ipv4Addr::LOCALHOST, addresses.port).into() };
+    let keeper = if is_rank_zeros { "rank 0" } else { "the process that made the id" };
+    if let Some(first) = paths.first() {
+        explain(format!("{keeper} has not answered at {}", first.to));
     }
 
     let (started, mut pause, mut stranger_since) = (Instant::now(), DELAY, None);
     loop {
+        // Rank 0 may be here under an address that no interface has. If it isn't, the port here is another job's.
+        if (is_here || is_rank_zeros && has_rank_zero()) && !paths.contains(&loopback) {
+            paths.push(loopback);
+        }
         let error = match dial::dial(&paths, id.key).await {
             Ok(connection) => return Ok(Some(connection)),
+            Err(error) if error.raw_os_error().is_some() => {
+                return Err(Error::system(&format!("call {keeper}"), error));
+            }
             Err(error) => error,
         };
         stranger_since =
             (error.kind() == PermissionDenied).then(|| stranger_since.unwrap_or_else(Instant::now));
-        let (trouble, is_hopeless) = if is_rank_zeros {
-            let hint = if stranger_since.is_some() { ", or has another CCL_SECRET" } else { "" };
-            let is_hopeless = stranger_since.is_some_and(|since| since.elapsed() > PORT_PATIENCE);
-            (format!("cannot reach rank 0: {error}{hint}"), is_hopeless)
-        } else {
-            let is_hopeless = is_elsewhere && started.elapsed() > MAKER_PATIENCE;
-            (format!("cannot reach the process that made the id: {error}"), is_hopeless)
+        let (hint, is_hopeless) = match stranger_since {
+            Some(since) if is_rank_zeros => {
+                ("Do all ranks have the same CCL_SECRET?", since.elapsed() > PORT_PATIENCE)
+            }
+            None if is_rank_zeros => ("Has it started?", false),
+            _ => (MAKER_HINT, is_elsewhere && started.elapsed() > MAKER_PATIENCE),
         };
+        let trouble = format!("cannot reach {keeper}: {error}. {hint}");
         if is_hopeless {
             return Err(Error::new(ErrorKind::System, trouble));
         }

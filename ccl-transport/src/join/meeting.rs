@@ -1,9 +1,10 @@
 //! The meeting of one communicator's hosts, as the meeting point sees it. It does no I/O.
 
-use super::protocol::{Notice, Report, Roll, died};
+use super::protocol::{Notice, Report, Roll, lost};
 use super::table::{Host, Table};
 use crate::key::Key;
 use ccl_core::{Error, ErrorKind, Rank, Result};
+use std::io;
 use std::net::IpAddr;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -11,7 +12,9 @@ use tokio::sync::mpsc::UnboundedSender;
 pub struct Meeting {
     roll: Roll,
     leaders: Vec<Leader>,
-    entries: Vec<(usize, Host)>,
+    /// How many of the leaders have reported ranks, and no entry yet.
+    entries_due: usize,
+    has_sent_table: bool,
     keeper: Option<Rank>,
     /// The address at which another host reached this one.
     reached_at: Option<IpAddr>,
@@ -20,8 +23,9 @@ pub struct Meeting {
 
 struct Leader {
     notices: UnboundedSender<Notice>,
-    /// Known from its first report.
-    rank: Option<Rank>,
+    /// Those on its host, itself first.
+    ranks: Vec<Rank>,
+    entry: Option<Box<Host>>,
     /// `None` for the point's own host.
     address: Option<IpAddr>,
     is_done: bool,
@@ -41,7 +45,8 @@ impl Meeting {
             .into_iter()
             .chain(refusal)
             .for_each(|notice| _ = notices.send(notice));
-        self.leaders.push(Leader { notices, rank: None, address: is_remote.then_some(from), is_done: false });
+        let address = is_remote.then_some(from);
+        self.leaders.push(Leader { notices, ranks: Vec::new(), entry: None, address, is_done: false });
         Some(self.leaders.len() - 1)
     }
 
@@ -61,14 +66,20 @@ impl Meeting {
     }
 
     /// A leader's connection has ended.
-    pub fn leave(&mut self, seat: usize) {
-        if let Leader { rank: Some(rank), is_done: false, .. } = self.leaders[seat] {
-            self.refuse(died(rank));
+    pub fn leave(&mut self, seat: usize, cause: &io::Error) {
+        let leader = &self.leaders[seat];
+        if let Some(&rank) = leader.ranks.first().filter(|_| !leader.is_done) {
+            self.refuse(lost(rank, cause));
         }
     }
 
     pub fn is_complete(&self) -> bool {
         self.roll.is_full() && self.refusal.is_none()
+    }
+
+    /// Whether the table is on its way down the tree, so that leaders need the point to hear of a break in it.
+    pub fn has_sent_table(&self) -> bool {
+        self.has_sent_table
     }
 
     /// Whether it failed for a reason that hosts which are about to come should hear.
@@ -79,8 +90,9 @@ impl Meeting {
     fn act(&mut self, seat: usize, report: Report) -> Result<()> {
         match report {
             Report::Arrived(claim) => {
-                self.leaders[seat].rank.get_or_insert(claim.rank);
                 self.roll.admit(claim)?;
+                self.entries_due += usize::from(self.leaders[seat].ranks.is_empty());
+                self.leaders[seat].ranks.push(claim.rank);
                 if claim.keeps_point && self.keeper.is_none() {
                     self.keeper = Some(claim.rank);
                     self.tell_all(Notice::KeptBy(claim.rank));
@@ -89,10 +101,15 @@ impl Meeting {
                     _ = leader.notices.send(Notice::Complete(leader.address.or(self.reached_at)));
                 }
             }
-            Report::WhoIsAbsent => _ = self.leaders[seat].notices.send(Notice::Absent(self.roll.absent().0)),
+            Report::WhoIsAbsent => _ = self.leaders[seat].notices.send(Notice::Absent(self.absent())),
             Report::Entry(host) => {
-                self.entries.push((seat, *host));
-                if self.entries.len() == self.leaders.iter().filter(|leader| leader.rank.is_some()).count() {
+                let leader = &mut self.leaders[seat];
+                let is_due = self.roll.is_full() && !self.has_sent_table && !leader.ranks.is_empty();
+                if !is_due || leader.entry.replace(host).is_some() {
+                    return Err(Error::new(ErrorKind::InvalidUsage, "a host described itself out of turn"));
+                }
+                self.entries_due -= 1;
+                if self.entries_due == 0 {
                     self.send_table()?;
                 }
             }
@@ -102,10 +119,24 @@ impl Meeting {
         Ok(())
     }
 
+    /// The ranks that have not come, or once all have, those whose hosts are behind.
+    fn absent(&self) -> Vec<Rank> {
+        if !self.roll.is_full() {
+            return self.roll.absent().0;
+        }
+        let behind = self.leaders.iter().filter(|leader| leader.entry.is_none() && !leader.is_done);
+        let mut ranks: Vec<_> = behind.flat_map(|leader| leader.ranks.iter().copied()).collect();
+        ranks.sort();
+        ranks
+    }
+
     fn send_table(&mut self) -> Result<()> {
-        self.entries.sort_by_key(|(_, host)| host.cards.first().map(|card| card.rank));
-        let (seats, hosts): (Vec<_>, _) = self.entries.drain(..).unzip();
+        let entry = |(seat, leader): (usize, &mut Leader)| Some((seat, *leader.entry.take()?));
+        let mut entries: Vec<_> = self.leaders.iter_mut().enumerate().filter_map(entry).collect();
+        entries.sort_by_key(|(_, host)| host.first_rank());
+        let (seats, hosts): (Vec<_>, _) = entries.into_iter().unzip();
         let table = Table { salt: Key::random()?, hosts };
+        self.has_sent_table = true;
         self.tell_all(Notice::Coming);
         for heir in table.heirs(None) {
             _ = self.leaders[seats[heir]].notices.send(Notice::Table(table.clone()));

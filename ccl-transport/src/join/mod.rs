@@ -3,7 +3,7 @@
 //! 1. The ranks of each host find each other at a [door], and get one shared file from their [leader].
 //! 2. If that is not all of them, each leader reports to the meeting [point] that the id names, until all have come.
 //! 3. Each rank then opens its [network], and writes a card that says how to reach it. The point gathers the cards
-//!    into a [table], which the leaders pass down a tree.
+//!    into a [table], which the leaders [relay] down a tree.
 //! 4. Each rank connects to its few neighbours in the graph that carries news.
 
 mod door;
@@ -14,13 +14,16 @@ mod network;
 mod papers;
 pub mod point;
 mod protocol;
+mod relay;
 pub mod table;
+#[cfg(test)]
+mod tests;
+mod watch;
 
 use crate::fabric::mpi;
 use crate::fork::Origin;
 use crate::id::{UniqueId, Venue};
 use crate::machine::{Machine, Placement};
-use crate::net::dial::Listener;
 use crate::process::Process;
 use crate::shm::lobby::Introduction;
 use crate::shm::segment::{Layout, Segment};
@@ -32,9 +35,11 @@ use door::Role;
 use papers::Papers;
 use point::Point;
 use protocol::{Claim, Hello};
+use std::cell::Cell;
 use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio::sync::oneshot;
 
 /// How long a rank sleeps before it looks again at what cannot wake it: deadlines and dead peers.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -73,38 +78,24 @@ pub fn join(id: &UniqueId, rank: Rank, size: usize, settings: &Settings, warn: W
     let started = Instant::now();
     let point = match &id.venue {
         Venue::Maker(_) => point::expecting(&id.key),
-        Venue::RankZero(addresses) if rank == 0 && size > 1 => Some(open_point(id, addresses.port)?),
+        Venue::RankZero(addresses) if rank == 0 && size > 1 => {
+            Some(Arc::new(Point::at(addresses.port, id.key)?))
+        }
         _ => None,
     };
     let claim =
         Claim { rank, size, is_isolated: settings.network.isolates_ranks, keeps_point: point.is_some() };
-    let outcome = join_as(id, claim, settings, warn, started);
+    let outcome = join_as(id, claim, point.as_deref(), settings, warn, started);
     mpi::set_meeting(false);
-    point.into_iter().for_each(|point| point.release(&id.key));
+    let time_left = settings.timeout.unwrap_or(JOIN_TIMEOUT).saturating_sub(started.elapsed());
+    point.into_iter().for_each(|point| point.release(&id.key, outcome.is_ok().then_some(time_left)));
     outcome
-}
-
-fn open_point(id: &UniqueId, port: u16) -> Result<Arc<Point>> {
-    let started = Instant::now();
-    let listener = loop {
-        match Listener::everywhere(port) {
-            Err(error)
-                if error.kind() == std::io::ErrorKind::AddrInUse
-                    && started.elapsed() < liaison::PORT_PATIENCE =>
-            {
-                std::thread::sleep(TICK / 10)
-            }
-            outcome => {
-                break outcome.map_err(|error| Error::system(&format!("listen on port {port}"), error))?;
-            }
-        }
-    };
-    Point::open(listener, id.key).map(Arc::new)
 }
 
 fn join_as(
     id: &UniqueId,
     claim: Claim,
+    point: Option<&Point>,
     settings: &Settings,
     warn: Warn,
     started: Instant,
@@ -117,15 +108,27 @@ fn join_as(
         Role::Guest(file) => (Arc::new(file), None),
     };
     let lobby = Arc::new(Lobby::map(&file)?);
+    let (hold, own_end) = oneshot::channel();
     let leader = door.map(|door| {
         lobby.header().leader.post(claim.rank);
         let (id, settings, warn) = (id.clone(), settings.network.clone(), warn.clone());
         let brief = leader::Brief { id, own, lobby: lobby.clone(), file: file.clone(), settings, warn };
-        Worker::spawn("ccl-join", move || leader::lead(brief, door))
+        Worker::spawn("ccl-join", move || leader::lead(brief, door, own_end))
     });
     let leader = leader.transpose()?;
-    let joining = Joining { id, own, settings, lobby: &lobby, file: &file, started, warn };
+    let joining = Joining {
+        id,
+        own,
+        point,
+        settings,
+        lobby: &lobby,
+        file: &file,
+        started,
+        warn,
+        hold: Some(hold).into(),
+    };
     let outcome = joining.complete(token).map_err(|error| lobby.refuse(error));
+    drop(joining);
     leader.map(Worker::finish);
     outcome
 }
@@ -134,11 +137,15 @@ fn join_as(
 struct Joining<'a> {
     id: &'a UniqueId,
     own: Hello,
+    /// If it runs in this process.
+    point: Option<&'a Point>,
     settings: &'a Settings,
     lobby: &'a Arc<Lobby>,
     file: &'a File,
     started: Instant,
     warn: Warn,
+    /// Keeps the leader, if this rank is one, in touch with the point.
+    hold: Cell<Option<oneshot::Sender<()>>>,
 }
 
 impl Joining<'_> {
@@ -198,7 +205,8 @@ impl Joining<'_> {
             let ticket = header.bell.arm();
             let is_due = last_look.elapsed() >= TICK;
             // Asked first, so that a leader that posts and then exits is never taken for dead.
-            let verdict = self.lobby.check().and_then(|()| if is_due { self.check_leader() } else { Ok(()) });
+            let verdict =
+                self.lobby.check().and_then(|()| if is_due { self.check_point_and_leader() } else { Ok(()) });
             if let Some(value) = posted() {
                 return Ok(value);
             }
@@ -208,7 +216,8 @@ impl Joining<'_> {
         }
     }
 
-    fn check_leader(&self) -> Result<()> {
+    fn check_point_and_leader(&self) -> Result<()> {
+        self.point.map(Point::check).transpose()?;
         let &leader =
             self.lobby.header().leader.get().expect("the leader posts itself before it passes the file");
         let arrival = self.lobby.records()[leader].arrival.get();

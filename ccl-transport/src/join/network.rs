@@ -91,7 +91,7 @@ impl Joining<'_> {
     pub(super) fn connect(&self, service: &Arc<Service>, library: Library) -> Result<(net::Links, Network)> {
         let directory = service.directory();
         let is_agreed = self.agree(directory)?;
-        while let Some(awaited) = service.await_neighbours(TICK)? {
+        while let Some(awaited) = service.await_neighbours(TICK).map_err(|error| self.lobby.refuse(error))? {
             self.lobby.check()?;
             if self.started.elapsed() > self.own.timeout {
                 let message = format_args!(
@@ -101,6 +101,7 @@ impl Joining<'_> {
                 return Err(Error::new(ErrorKind::Timeout, message));
             }
         }
+        self.hold.take();
         let (endpoints, typical): (Vec<Box<dyn Endpoint>>, _) = match library {
             Library::Ofi(opened) if is_agreed => {
                 let typical = if opened.is_rdma() { Network::RDMA } else { Network::TCP };

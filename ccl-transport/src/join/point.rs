@@ -1,21 +1,28 @@
 //! The meeting point: the one address that all hosts know, from the id.
 //!
-//! A process has one point for all the ids that it has made, and closes it when none is left to be used.
+//! A process has one point for all the ids that it has made, and closes it when it has joined with the last. At a bare
+//! address, rank 0 opens a point for each communicator.
 
-use super::LINGER;
 use super::meeting::Meeting;
 use super::protocol::Notice;
+use super::{LINGER, TICK};
 use crate::fork::PerProcess;
 use crate::key::{Key, Name};
-use crate::net::dial::{Connection, Listener};
+use crate::net::dial::{self, Connection, Listener};
 use crate::session;
 use crate::worker::Worker;
 use ccl_core::{Error, Result};
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::io::ErrorKind::AddrInUse;
 use std::rc::Rc;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+use tokio::sync::Notify;
 use tokio::sync::mpsc::unbounded_channel;
+
+/// How long another job may hold rank 0's port. It may be this job's previous communicator.
+pub const PORT_PATIENCE: Duration = Duration::from_secs(5);
 
 static OF_PROCESS: PerProcess<Mutex<Option<Arc<Point>>>> = PerProcess::new();
 
@@ -30,11 +37,15 @@ struct Register {
     bookings: Mutex<HashMap<Name, Booking>>,
     /// Notified when a connection ends.
     ended: Condvar,
+    /// Notified when all ranks of a meeting have come.
+    completed: Notify,
+    failure: OnceLock<Error>,
 }
 
 struct Booking {
     key: Key,
     connections: usize,
+    has_sent_table: bool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -45,14 +56,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn expect(key: Key) -> Result<u16> {
     let mut slot = lock(OF_PROCESS.get());
     let point = match &mut *slot {
-        Some(point) => {
+        Some(point) if point.check().is_ok() => {
             point.register.book(key);
             point
         }
-        None => {
+        _ => {
             let listener =
                 Listener::everywhere(0).map_err(|error| Error::system("listen for other hosts", error))?;
-            slot.insert(Arc::new(Point::open(listener, key)?))
+            slot.insert(Arc::new(Point::open(listener, key, false)?))
         }
     };
     Ok(point.port)
@@ -64,11 +75,28 @@ pub fn expecting(key: &Key) -> Option<Arc<Point>> {
 }
 
 impl Point {
-    /// Starts awaiting the hosts that have `key`.
-    pub fn open(listener: Listener, key: Key) -> Result<Self> {
+    /// Rank 0's point, for the hosts that have `key`.
+    pub fn at(port: u16, key: Key) -> Result<Self> {
+        let started = Instant::now();
+        loop {
+            match Listener::everywhere(port) {
+                Ok(listener) => return Self::open(listener, key, true),
+                Err(error) if error.kind() == AddrInUse && started.elapsed() < PORT_PATIENCE => {
+                    std::thread::sleep(TICK / 10)
+                }
+                Err(error) => {
+                    let cause = format_args!("{error}. Name another with CCL_KVS_IP_PORT");
+                    return Err(Error::system(&format!("listen on port {port}"), cause));
+                }
+            }
+        }
+    }
+
+    /// One that `is_for_one` meeting frees its port once all have come, since the fastest may soon call for the next.
+    fn open(listener: Listener, key: Key, is_for_one: bool) -> Result<Self> {
         let (port, register) = (listener.port, Arc::<Register>::default());
         register.book(key);
-        let (for_gate, for_meetings) = (register.clone(), register.clone());
+        let [for_gate, for_meetings, for_task] = [(); _].map(|()| register.clone());
         let worker = Worker::spawn("ccl-meeting", async move || {
             let meetings = Rc::<RefCell<HashMap<Name, Meeting>>>::default();
             let all = meetings.clone();
@@ -76,22 +104,35 @@ impl Point {
             let serve = async move |key: Key, connection| {
                 for_meetings.attend(&meetings, key.name(), connection).await
             };
-            let error = Error::system(
-                "admit another host, each of which takes a descriptor",
-                listener.serve(find, serve).await,
-            );
-            all.borrow_mut().values_mut().for_each(|meeting| meeting.refuse(error.clone()));
+            tokio::select! {
+                cause = listener.serve(find, serve) => {
+                    let error = Error::system("admit another host, each of which takes a descriptor", cause);
+                    all.borrow_mut().values_mut().for_each(|meeting| meeting.refuse(error.clone()));
+                    _ = for_task.failure.set(error);
+                }
+                () = for_task.completed.notified(), if is_for_one => {}
+            }
             std::future::pending().await
         })?;
         Ok(Self { port, register, _worker: worker })
     }
 
-    /// For a rank in this process that has finished joining: lets the other hosts finish too, and forgets the key.
-    pub fn release(self: Arc<Self>, key: &Key) {
+    /// Fails if it can admit no more hosts.
+    pub fn check(&self) -> Result<()> {
+        self.register.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// For a rank in this process that has joined, with this much time left, or has failed to. It lets the other hosts
+    /// get the table or hear why not, and forgets the key.
+    pub fn release(self: Arc<Self>, key: &Key, time_left: Option<Duration>) {
         let (name, register) = (key.name(), &self.register);
-        let is_busy =
-            |bookings: &mut HashMap<_, Booking>| bookings.get(&name).is_some_and(|it| it.connections > 0);
-        let waited = register.ended.wait_timeout_while(lock(&register.bookings), 3 * LINGER, is_busy);
+        let is_busy = |bookings: &mut HashMap<_, Booking>| {
+            bookings
+                .get(&name)
+                .is_some_and(|it| it.connections > 0 && (it.has_sent_table || time_left.is_none()))
+        };
+        let patience = time_left.unwrap_or_default().saturating_add(3 * LINGER);
+        let waited = register.ended.wait_timeout_while(lock(&register.bookings), patience, is_busy);
         waited.expect("nothing panics under this lock").0.remove(&name);
         lock(OF_PROCESS.get())
             .take_if(|point| Arc::ptr_eq(point, &self) && lock(&register.bookings).is_empty());
@@ -100,7 +141,7 @@ impl Point {
 
 impl Register {
     fn book(&self, key: Key) {
-        lock(&self.bookings).insert(key.name(), Booking { key, connections: 0 });
+        lock(&self.bookings).insert(key.name(), Booking { key, connections: 0, has_sent_table: false });
     }
 
     /// Serves one leader's connection.
@@ -118,10 +159,20 @@ impl Register {
         };
         lock(&self.bookings).entry(name).and_modify(|booking| booking.connections += 1);
 
-        _ = session::converse::<_, Notice>(&mut *connection, queue, |report| meeting().hear(seat, report))
-            .await;
+        let hear = |report| {
+            meeting().hear(seat, report);
+            if meeting().is_complete() {
+                self.completed.notify_one();
+            }
+            if meeting().has_sent_table() {
+                lock(&self.bookings).entry(name).and_modify(|booking| booking.has_sent_table = true);
+            }
+        };
+        _ = dial::expect_acknowledgements(&connection);
+        if let Err(cause) = session::converse::<_, Notice>(&mut *connection, queue, hear).await {
+            meeting().leave(seat, &cause);
+        }
         drop(connection);
-        meeting().leave(seat);
         if meeting().should_linger() {
             tokio::time::sleep(LINGER).await;
         }

@@ -5,6 +5,7 @@ use crate::session::{Message, Reason, as_bytes};
 use crate::shm::lobby::Introduction;
 use ccl_core::{Error, ErrorKind, MAX_RANKS, Rank, RankList, Result};
 use serde::{Deserialize, Serialize};
+use std::io::{self, ErrorKind::*};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -110,4 +111,15 @@ impl Roll {
 
 pub fn died(rank: Rank) -> Error {
     Error::new(ErrorKind::PeerLost, format_args!("rank {rank} died while joining"))
+}
+
+/// What it means that a connection to `rank` has ended for this cause.
+pub fn lost(rank: Rank, cause: &io::Error) -> Error {
+    match cause.kind() {
+        UnexpectedEof | ConnectionReset | BrokenPipe => died(rank),
+        _ => Error::new(
+            ErrorKind::PeerLost,
+            format_args!("rank {rank} went out of reach while joining: {cause}"),
+        ),
+    }
 }

@@ -67,6 +67,12 @@ pub struct Host {
     pub cards: Vec<Card>,
 }
 
+impl Host {
+    pub fn first_rank(&self) -> Rank {
+        self.cards.first().map_or(0, |card| card.rank)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Table {
     /// Drawn for this communicator, so that its keys are new even if its id is not.

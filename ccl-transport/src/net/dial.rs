@@ -4,6 +4,7 @@ use super::interfaces::{Interface, is_link_local};
 use crate::fork::Private;
 use crate::key::Key;
 use crate::session;
+use rustix::io::Errno;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
@@ -78,6 +79,13 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)
 }
 
+/// Makes [`SILENCE`] end a connection even while something sent is unacknowledged, when keep-alives pause.
+///
+/// It is for connections whose other end always reads.
+pub fn expect_acknowledgements(stream: &TcpStream) -> io::Result<()> {
+    SockRef::from(stream).set_tcp_user_timeout(Some(SILENCE))
+}
+
 /// One way to try.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Path {
@@ -109,7 +117,7 @@ pub fn paths(addresses: impl IntoIterator<Item = IpAddr>, port: u16, own: &[Inte
 /// The first path on which a gate proves the key. A gate whose process is stopped is awaited for any time.
 ///
 /// The error tells of each path. Its kind is `PermissionDenied` if a stranger answered on one, and otherwise
-/// `ConnectionRefused` if a host did.
+/// `ConnectionRefused` if a host did. Only a lack of descriptors comes as the system's own error.
 pub async fn dial(paths: &[Path], key: Key) -> io::Result<Connection> {
     let mut attempts = JoinSet::new();
     let (mut waiting, mut failures) = (paths.iter().copied(), Vec::new());
@@ -131,8 +139,14 @@ pub async fn dial(paths: &[Path], key: Key) -> io::Result<Connection> {
             None => break,
         }
     }
+    if let Some(index) =
+        failures.iter().position(|(_, error)| Errno::from_io_error(error) == Some(Errno::MFILE))
+    {
+        return Err(failures.swap_remove(index).1);
+    }
     let is_among = |kind: &ErrorKind| failures.iter().any(|(_, error)| error.kind() == *kind);
     let kind = [ErrorKind::PermissionDenied, ErrorKind::ConnectionRefused].into_iter().find(is_among);
+    failures.sort_by_key(|(_, error)| Some(error.kind()) != kind);
     let causes: Vec<_> =
         failures.iter().take(4).map(|(address, error)| format!("{address}: {error}")).collect();
     let text = if causes.is_empty() {

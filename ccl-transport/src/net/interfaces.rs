@@ -1,11 +1,13 @@
 //! This host's IP addresses, and which of them are likely to reach other hosts.
 
+use crate::machine;
 use crate::nic::{self, Nic, Position};
 use ccl_core::{Error, NetworkSettings, NicPolicy, Result};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::fs;
 use std::net::IpAddr;
 use std::path::Path;
@@ -40,6 +42,7 @@ pub struct Interface {
     pub route: Route,
     /// What a link-local address must be dialled with.
     pub scope: u32,
+    has_carrier: bool,
 }
 
 /// Whether an address has meaning only together with an interface.
@@ -47,25 +50,50 @@ pub fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }
 
-/// All but loopback, the likeliest first. Link-local addresses count only where there is no other.
+/// All but loopback, the likeliest first.
 pub fn all() -> Result<Vec<Interface>> {
     let listed = getifaddrs().map_err(|error| Error::system("list the network interfaces", error))?;
     let mut all: Vec<_> = listed.filter_map(Interface::new).collect();
-    if all.iter().any(|it| !is_link_local(it.route.address) && !it.leads_inward()) {
-        all.retain(|it| !is_link_local(it.route.address));
-    }
     let gateways = if all.len() > 1 { with_default_route() } else { Vec::new() };
-    all.sort_by_key(|it| (it.leads_inward(), !gateways.contains(&it.name), it.route.address.is_ipv6()));
+    all.sort_by_key(|it| {
+        let (address, has_gateway) = (it.route.address, gateways.contains(&it.name));
+        (it.leads_inward(), !it.has_carrier, is_link_local(address), !has_gateway, address.is_ipv6())
+    });
     Ok(all)
+}
+
+/// Those that are worth telling other hosts of. A link-local address is only if it was `seen`, or if nothing is better.
+fn worth_telling(mut interfaces: Vec<Interface>, seen: Option<IpAddr>) -> Vec<Interface> {
+    if interfaces.first().is_some_and(|best| !is_link_local(best.route.address)) {
+        interfaces.retain(|it| !is_link_local(it.route.address) || Some(it.route.address) == seen);
+    }
+    interfaces
+}
+
+/// Those that `CCL_MNIC_NAME` allows. The meeting saw this host as `seen`, which therefore works and comes first.
+fn allowed(seen: Option<IpAddr>, settings: &NetworkSettings) -> Result<Vec<Interface>> {
+    let all = all()?;
+    let mut allowed =
+        worth_telling(all.iter().filter(|it| settings.allows_nic(&it.name)).cloned().collect(), seen);
+    if allowed.is_empty() {
+        return Err(none_named("CCL_MNIC_NAME", &settings.nic_names.join(","), all));
+    }
+    allowed.sort_by_key(|it| Some(it.route.address) != seen);
+    Ok(allowed)
 }
 
 /// The addresses at which other hosts may find this one: all, or those of the `named` interface.
 pub fn for_meeting(named: Option<&str>) -> Result<Vec<IpAddr>> {
     let all = all()?;
     let wanted = all.iter().filter(|it| named.is_none_or(|name| it.name == name));
-    let addresses: Vec<_> = wanted.map(|it| it.route.address).collect();
+    // An id has room for only a few, so each interface gets one in before any gets a second.
+    let mut names = HashSet::new();
+    let (firsts, others): (Vec<_>, Vec<_>) = worth_telling(wanted.cloned().collect(), None)
+        .into_iter()
+        .partition(|it| names.insert(it.name.clone()));
+    let addresses: Vec<_> = firsts.iter().chain(&others).map(|it| it.route.address).collect();
     match named {
-        Some(name) if addresses.is_empty() && name != "lo" => Err(none_named("CCL_KVS_IFACE", name, &all)),
+        Some(name) if addresses.is_empty() && name != "lo" => Err(none_named("CCL_KVS_IFACE", name, all)),
         _ => Ok(addresses),
     }
 }
@@ -73,11 +101,11 @@ pub fn for_meeting(named: Option<&str>) -> Result<Vec<IpAddr>> {
 /// The addresses that peers try when they connect to this host, starting with the one that the meeting saw.
 pub fn for_peers(seen: Option<IpAddr>, settings: &NetworkSettings) -> Result<Vec<IpAddr>> {
     const MOST: usize = 32;
-    let all = all()?;
-    let is_allowed =
-        |address: &IpAddr| all.iter().all(|it| it.route.address != *address || settings.allows_nic(&it.name));
-    let others = all.iter().map(|it| it.route.address).filter(|&address| Some(address) != seen);
-    Ok(seen.into_iter().chain(others).filter(is_allowed).take(MOST).collect())
+    // Behind a translating router, no interface has the address that was seen.
+    let own = all()?;
+    let translated = seen.filter(|&seen| own.iter().all(|it| it.route.address != seen));
+    let allowed = allowed(seen, settings)?.into_iter().map(|it| it.route.address);
+    Ok(translated.into_iter().chain(allowed).take(MOST).collect())
 }
 
 /// Whether any of the addresses is this host's.
@@ -88,20 +116,14 @@ pub fn has_any(mut addresses: impl Iterator<Item = IpAddr>) -> Result<bool> {
 }
 
 /// The addresses through which a rank sends TCP data, nearest first, and their speed together in bits a second.
-/// The meeting saw this host as `seen`, which therefore works.
 pub fn for_data(
     seen: Option<IpAddr>,
     position: Position,
     settings: &NetworkSettings,
 ) -> Result<(Vec<Route>, u64)> {
-    let all = all()?;
-    let mut usable: Vec<_> = all.iter().filter(|it| settings.allows_nic(&it.name)).collect();
-    usable.sort_by_key(|it| Some(it.route.address) != seen);
-    let Some(&best) = usable.first() else {
-        return Err(none_named("CCL_MNIC_NAME", &settings.nic_names.join(","), &all));
-    };
-    let mut names = std::collections::HashSet::new();
-    usable.retain(|it| names.insert(&it.name) && (it.name == best.name || !it.leads_inward()));
+    let (allowed, mut names) = (allowed(seen, settings)?, HashSet::new());
+    let is_usable = |it: &Interface| it.name == allowed[0].name || it.has_carrier && !it.leads_inward();
+    let usable: Vec<_> = allowed.iter().filter(|it| is_usable(it) && names.insert(&it.name)).collect();
     let nics: Vec<_> = usable.iter().map(|it| it.nic()).collect();
     let mut chosen = nic::choose(&nics, position, settings);
     // Unasked, only an adapter that is known to be fast is worth more than the one that is known to work.
@@ -112,9 +134,11 @@ pub fn for_data(
     Ok((chosen.iter().map(|&index| usable[index].route).collect(), speed))
 }
 
-fn none_named(setting: &str, value: &str, all: &[Interface]) -> Error {
-    let names: Vec<_> = all.iter().map(|it| format!("{} ({})", it.name, it.route.address)).collect();
-    Error::argument(format_args!("{setting} is {value:?}, but the interfaces are: {}", names.join(", ")))
+fn none_named(setting: &str, value: &str, all: Vec<Interface>) -> Error {
+    let names: Vec<_> =
+        worth_telling(all, None).iter().map(|it| format!("{} ({})", it.name, it.route.address)).collect();
+    let (host, names) = (machine::host_name(), names.join(", "));
+    Error::argument(format_args!("{setting} is {value:?}, but the interfaces of {host} are: {names}"))
 }
 
 fn with_default_route() -> Vec<String> {
@@ -135,13 +159,14 @@ impl Interface {
             _ => None,
         };
         let ((address, _, scope), (_, prefix, _)) = (ip(listed.address?)?, ip(listed.netmask?)?);
-        // Some sandboxes never report a carrier, and a fresh link takes a moment to, so that is not asked for.
+        // Some sandboxes never report a carrier, and a fresh link takes a moment to, so that only ranks it.
         let is_usable = listed.flags.contains(InterfaceFlags::IFF_UP)
             && !listed.flags.contains(InterfaceFlags::IFF_LOOPBACK);
         is_usable.then_some(Self {
             name: listed.interface_name,
             route: Route { address, prefix: prefix as u8 },
             scope,
+            has_carrier: listed.flags.contains(InterfaceFlags::IFF_RUNNING),
         })
     }
 

@@ -41,7 +41,7 @@ pub struct Request {
 impl Message for Request {}
 
 #[derive(PartialEq, Serialize, Deserialize)]
-enum Response {
+pub enum Response {
     Accepted,
     /// The called rank's own call takes its place.
     Crossed,

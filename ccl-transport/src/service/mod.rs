@@ -5,6 +5,8 @@
 //! wakes the rank when a socket that it sleeps on is ready. It never touches a message's data.
 
 mod alarm;
+#[cfg(test)]
+mod fuzz;
 mod lines;
 mod news;
 
@@ -137,7 +139,9 @@ impl Service {
                 PeerState::Present { .. } => {}
                 PeerState::Failed(error) => return Err(error),
                 PeerState::Gone(how) => {
-                    return Err(Error::new(ErrorKind::PeerLost, format_args!("{how} while joining")));
+                    let is_refused = matches!(board.bulletin.fate(peer), Some((Fate::Died, _)));
+                    let doubt = if is_refused { ", or a firewall rejects connections to it" } else { "" };
+                    return Err(Error::new(ErrorKind::PeerLost, format_args!("{how} while joining{doubt}")));
                 }
             }
         }

@@ -3,6 +3,8 @@
 //! A payload goes to the kernel from where it lies. Two ranks may have several connections, or *rails*, which take
 //! turns. Each packet names the rail of the next, so a receiver always has just one socket to ask.
 
+#[cfg(test)]
+mod fuzz;
 mod reader;
 
 use super::header::{HEADER_BYTES, Header, MOST_PAYLOAD};
