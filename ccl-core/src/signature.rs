@@ -32,6 +32,11 @@ impl Signature {
         Self { count: 0, kind: u64::from(low) | root << 32 }
     }
 
+    /// Whether the call has a root.
+    pub fn is_rooted(self) -> bool {
+        Collective::from_repr(self.kind as u8).is_some_and(Collective::is_rooted)
+    }
+
     /// The same call with this count. In an uneven collective it is the count that one pair exchanges.
     #[inline]
     pub fn with_count(self, count: usize) -> Self {

@@ -71,6 +71,16 @@ impl Directory {
         &self.hosts[self.places[rank].0]
     }
 
+    /// The addresses of a rank's host.
+    pub fn addresses(&self, rank: Rank) -> &[IpAddr] {
+        &self.host(rank).addresses
+    }
+
+    /// The ranks on a rank's host.
+    pub fn host_mates(&self, rank: Rank) -> impl Iterator<Item = Rank> {
+        self.host(rank).cards.iter().map(|card| card.rank)
+    }
+
     /// A rank, as errors name it.
     pub fn describe(&self, rank: Rank) -> String {
         format!("rank {rank} (pid {} on {})", self.card(rank).pid, self.host(rank).name.escape_debug())
@@ -79,6 +89,11 @@ impl Directory {
     /// What a caller must prove to `rank`. Each has its own, so an address that leads to another gives no connection.
     pub fn key_of(&self, rank: Rank) -> Key {
         self.key.derive(&[b"rank", &rank.to_le_bytes()])
+    }
+
+    /// A secret of this communicator alone, for its roster.
+    pub fn roster_key(&self) -> Key {
+        self.key.derive(&[b"roster"])
     }
 
     /// Tells the communicator's packets from all others on a fabric.

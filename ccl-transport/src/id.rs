@@ -53,7 +53,7 @@ pub struct Addresses {
 impl Message for Addresses {}
 
 impl Addresses {
-    fn new(best_first: impl IntoIterator<Item = IpAddr>, port: u16) -> Self {
+    pub(crate) fn new(best_first: impl IntoIterator<Item = IpAddr>, port: u16) -> Self {
         // The key takes 16 bytes; the kind of venue, the port and the two lengths at most 6.
         let mut room = UniqueId::BYTES - MAGIC.len() - 22;
         let mut fits = |bytes| room.checked_sub(bytes).map(|left| room = left).is_some();

@@ -30,10 +30,33 @@ impl Process {
         Ok((Self { pid: std::process::id().into(), pid_namespace, token: *token, token_address }, token))
     }
 
+    /// Whether its id means the same to `observer`.
+    pub fn is_visible_to(&self, observer: &Self) -> bool {
+        self.pid_namespace != 0 && self.pid_namespace == observer.pid_namespace
+    }
+
+    /// Whether `observer` can tell that a signal or a debugger has stopped this process.
+    pub fn is_stopped(&self, observer: &Self) -> bool {
+        // The state follows the program's name, which may hold anything.
+        let is_stopped = |stat: Vec<u8>| {
+            stat.rsplit(|&byte| byte == b')')
+                .next()
+                .is_some_and(|rest| matches!(rest, [b' ', b'T' | b't', ..]))
+        };
+        self.is_visible_to(observer)
+            && std::fs::read(format!("/proc/{}/stat", self.pid)).is_ok_and(is_stopped)
+    }
+
+    /// A secret that is new each time that a rank joins.
+    pub fn token(&self) -> u64 {
+        self.token
+    }
+
     /// Whether `observer` can tell that this process has ended, reaped or not.
     pub fn has_ended(&self, observer: &Self) -> bool {
-        let can_see = self.pid_namespace != 0 && self.pid_namespace == observer.pid_namespace;
-        let Some(pid) = Pid::from_raw(self.pid as i32).filter(|_| can_see) else { return false };
+        let Some(pid) = Pid::from_raw(self.pid as i32).filter(|_| self.is_visible_to(observer)) else {
+            return false;
+        };
         match pidfd_open(pid, PidfdFlags::empty()) {
             Ok(process) => {
                 poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)

@@ -42,6 +42,10 @@ impl<T: Send + 'static> Worker<T> {
         Ok(Self(Uninherited::new(Running { cancel: Some(cancel), thread: Some(thread) })))
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.0.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
     /// Waits for the task's result.
     pub fn finish(mut self) -> T {
         let thread = self.0.thread.take().expect("only this and dropping take the thread");

@@ -5,10 +5,11 @@ use crate::executor::Executor;
 use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
 use ccl_core::{Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Settings, Topology};
-use ccl_transport::UniqueId;
 use ccl_transport::fabric::mpi::Mpi;
+use ccl_transport::{Hooks, UniqueId};
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{fmt, panic, thread};
 
 /// One rank's membership in a set of ranks that communicate.
@@ -22,6 +23,9 @@ use std::{fmt, panic, thread};
 pub struct Communicator {
     pub(crate) gpu: Option<Attachment>,
     pub(crate) executor: Arc<Executor>,
+    pub(crate) former_ranks: Vec<Rank>,
+    /// Held while it shrinks or grows.
+    pub(crate) moving: Mutex<()>,
 }
 
 impl Communicator {
@@ -35,7 +39,7 @@ impl Communicator {
 
     /// [`join`](Self::join), with these settings.
     pub fn join_with(id: &UniqueId, rank: Rank, size: usize, settings: &Settings) -> Result<Self> {
-        Self::join_anywhere(None, id, rank, size, settings)
+        Self::join_unless(None, id, rank, size, settings, None)
     }
 
     /// [`join_with`](Self::join_with), as a rank that can also [`enqueue`](Self::enqueue) calls on `device`.
@@ -47,29 +51,54 @@ impl Communicator {
         size: usize,
         settings: &Settings,
     ) -> Result<Self> {
-        let mut settings = settings.clone();
-        settings.network.isolates_ranks = false;
-        Self::join_anywhere(Some(device), id, rank, size, &settings)
+        Self::join_unless(Some(device), id, rank, size, settings, None)
     }
 
-    fn join_anywhere(
+    /// [`join_with`](Self::join_with), or with a device [`join_on`](Self::join_on), that can be called off.
+    ///
+    /// While it waits it asks `interrupt` about every millisecond. An error from that ends joining, on the other
+    /// ranks too.
+    pub fn join_unless(
         device: Option<&Device>,
         id: &UniqueId,
         rank: Rank,
         size: usize,
         settings: &Settings,
+        interrupt: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Self> {
-        check_size(size, if device.is_some() { gpu::MAX_RANKS } else { MAX_RANKS })?;
+        check_size(size, device)?;
+        let mut settings = settings.clone();
+        // GPUs have no network to be tried on.
+        settings.network.isolates_ranks &= device.is_none();
+        let settings = &settings;
         if rank >= size {
             return Err(Error::argument(format_args!("rank is {rank}, but the ranks are 0 to {}", size - 1)));
         }
         let log = Arc::new(Log::open(settings, rank)?);
         let warnings = log.clone();
         let warn = Arc::new(move |line: String| warnings.write(LogLevel::Warn, line));
-        let membership = ccl_transport::join(id, rank, size, settings, warn)?;
+        let membership = ccl_transport::join(id, rank, size, settings, &Hooks { warn, interrupt })?;
         let executor = Arc::new(Executor::new(membership, rank, settings, log)?);
         let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
-        Ok(Self { gpu: device.map(attach).transpose()?, executor })
+        Ok(Self {
+            gpu: device.map(attach).transpose()?,
+            executor,
+            former_ranks: Vec::new(),
+            moving: Mutex::default(),
+        })
+    }
+
+    /// Joins another communicator with this one's settings, and on its GPU.
+    pub(crate) fn join_alike(
+        &self,
+        id: &UniqueId,
+        rank: Rank,
+        size: usize,
+        interrupt: Option<&dyn Fn() -> Result<()>>,
+    ) -> Result<Self> {
+        let mut settings = self.executor.settings.clone();
+        settings.timeout = self.executor.timeout();
+        Self::join_unless(self.device(), id, rank, size, &settings, interrupt)
     }
 
     /// Joins the other processes that `ccl run`, mpirun, torchrun or srun started. Each time that all call it,
@@ -101,7 +130,7 @@ impl Communicator {
     /// Runs `work` on `size` new threads, as the ranks of one communicator, and returns their results in rank
     /// order. If any fails it returns the lowest such rank's error.
     pub fn run_threads<T: Send>(size: usize, work: impl Fn(&Self) -> Result<T> + Sync) -> Result<Vec<T>> {
-        check_size(size, ccl_transport::MOST_RANKS_ON_HOST)?;
+        check_range(size, ccl_transport::MOST_RANKS_ON_HOST)?;
         let (id, work) = (&UniqueId::local()?, &work);
         thread::scope(|scope| {
             let ranks: Vec<_> =
@@ -138,15 +167,33 @@ impl Communicator {
     }
 
     /// Waits for the calls enqueued on the GPU, other than those in graphs, and returns the [`status`](Self::status).
+    ///
+    /// If this rank's last collective had a root, it may have heard from nobody in it. It then also waits, for at
+    /// most a second, to compare that call with the other ranks'.
     pub fn finish(&self) -> Result<()> {
         self.gpu.iter().try_for_each(Attachment::wait)?;
+        self.executor.compare_last_call()?;
         self.status()
     }
 
-    /// Ends the communicator, from any thread and without waiting. Its calls that wait fail, on the host and on
-    /// the GPU, and so do those of ranks that wait for this one.
+    /// Sets how long a call may wait without progress before it fails, in place of `CCL_TIMEOUT`. It holds at once,
+    /// and for communicators that are made from this one. With `None` a call waits for as long as its peers live.
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        self.executor.set_timeout(timeout);
+    }
+
+    /// Ends the communicator, from any thread and without waiting for other ranks. Its calls that wait fail, on the
+    /// host and on the GPU, and so do those of ranks that wait for this one.
+    ///
+    /// Once it returns, no call on host memory touches its buffers again, unless MPI is running one as `direct`.
     pub fn abort(&self) {
         self.executor.fail(Error::new(ErrorKind::Aborted, format_args!("rank {} aborted", self.rank())));
+        self.gpu.iter().for_each(Attachment::stop);
+    }
+
+    /// The same as part of something that is no failure, and so with nothing logged.
+    pub(crate) fn end(&self, reason: Error) {
+        self.executor.end(reason);
         self.gpu.iter().for_each(Attachment::stop);
     }
 
@@ -183,7 +230,11 @@ impl Communicator {
     }
 }
 
-fn check_size(size: usize, most: usize) -> Result<()> {
+pub(crate) fn check_size(size: usize, device: Option<&Device>) -> Result<()> {
+    check_range(size, if device.is_some() { gpu::MAX_RANKS } else { MAX_RANKS })
+}
+
+fn check_range(size: usize, most: usize) -> Result<()> {
     if !(1..=most).contains(&size) {
         return Err(Error::argument(format_args!("the number of ranks is {size}, but must be 1 to {most}")));
     }

@@ -27,6 +27,7 @@ mod buffers;
 mod call;
 mod collectives;
 mod communicator;
+mod elastic;
 mod environment;
 mod executor;
 mod explain;
@@ -36,6 +37,7 @@ mod job;
 mod launch;
 mod log;
 mod split;
+pub mod status;
 mod tuning;
 
 pub use buffers::Buffers;
@@ -43,7 +45,7 @@ pub use call::{Call, Shape};
 pub use ccl_core::{
     Algorithm, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
 };
-pub use ccl_core::{Network, Override, Rank, Result, Seat, Settings, Topology};
+pub use ccl_core::{Network, Override, Rank, RankList, Result, Seat, Settings, Topology};
 pub use ccl_core::{NetworkSettings, NicPolicy, Secret, Transport};
 pub use ccl_transport::{UniqueId, settings_from_env};
 pub use communicator::Communicator;

@@ -41,10 +41,6 @@ impl Communicator {
 
         let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let id = UniqueId::from_bytes(&ids[members[0]])?;
-        match self.device() {
-            Some(device) => Self::join_on(device, &id, rank, members.len(), settings),
-            None => Self::join_with(&id, rank, members.len(), settings),
-        }
-        .map(Some)
+        self.join_alike(&id, rank, members.len(), None).map(Some)
     }
 }

@@ -25,7 +25,8 @@ use crate::fork::Origin;
 use crate::id::{UniqueId, Venue};
 use crate::machine::{Machine, Placement};
 use crate::process::Process;
-use crate::shm::lobby::Introduction;
+use crate::roster::beacon::Beacon;
+use crate::shm::lobby::{Introduction, Record};
 use crate::shm::segment::{Layout, Segment};
 use crate::shm::{self, Lobby};
 use crate::worker::Worker;
@@ -38,6 +39,7 @@ use protocol::{Claim, Hello};
 use std::cell::Cell;
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
@@ -60,6 +62,36 @@ const LINGER: Duration = Duration::from_secs(1);
 /// Takes a line for the user.
 pub type Warn = Arc<dyn Fn(String) + Send + Sync>;
 
+/// How joining reaches its caller while it waits.
+pub struct Hooks<'a> {
+    /// Told what the user should know.
+    pub warn: Warn,
+    /// Asked about every millisecond. Its error ends joining, on the other ranks too.
+    pub interrupt: Option<&'a dyn Fn() -> Result<()>>,
+}
+
+impl Hooks<'_> {
+    fn check(&self) -> Result<()> {
+        self.interrupt.map_or(Ok(()), |interrupt| interrupt())
+    }
+
+    /// How long to sleep between two checks.
+    fn tick(&self) -> Duration {
+        if self.interrupt.is_some() { Duration::from_millis(1) } else { TICK }
+    }
+
+    /// Waits for a matter of courtesy to others, such as telling latecomers of a failure.
+    fn linger(&self, is_over: impl Fn() -> bool) -> bool {
+        while self.interrupt.is_some() && !is_over() {
+            if self.check().is_err() {
+                return false;
+            }
+            std::thread::sleep(self.tick());
+        }
+        true
+    }
+}
+
 /// What a rank has once all have joined.
 pub struct Membership {
     /// The same on every rank.
@@ -73,7 +105,13 @@ pub struct Membership {
 }
 
 /// Joins as `rank` of the `size` ranks that have `id`, and waits for the others.
-pub fn join(id: &UniqueId, rank: Rank, size: usize, settings: &Settings, warn: Warn) -> Result<Membership> {
+pub fn join(
+    id: &UniqueId,
+    rank: Rank,
+    size: usize,
+    settings: &Settings,
+    hooks: &Hooks,
+) -> Result<Membership> {
     assert!(rank < size);
     let started = Instant::now();
     let point = match &id.venue {
@@ -85,10 +123,10 @@ pub fn join(id: &UniqueId, rank: Rank, size: usize, settings: &Settings, warn: W
     };
     let claim =
         Claim { rank, size, is_isolated: settings.network.isolates_ranks, keeps_point: point.is_some() };
-    let outcome = join_as(id, claim, point.as_deref(), settings, warn, started);
+    let outcome = join_as(id, claim, point.as_deref(), settings, hooks, started);
     mpi::set_meeting(false);
     let time_left = settings.timeout.unwrap_or(JOIN_TIMEOUT).saturating_sub(started.elapsed());
-    point.into_iter().for_each(|point| point.release(&id.key, outcome.is_ok().then_some(time_left)));
+    point.into_iter().for_each(|point| point.release(&id.key, outcome.is_ok().then_some(time_left), hooks));
     outcome
 }
 
@@ -97,7 +135,7 @@ fn join_as(
     claim: Claim,
     point: Option<&Point>,
     settings: &Settings,
-    warn: Warn,
+    hooks: &Hooks,
     started: Instant,
 ) -> Result<Membership> {
     let (process, token) = Process::current()?;
@@ -111,7 +149,7 @@ fn join_as(
     let (hold, own_end) = oneshot::channel();
     let leader = door.map(|door| {
         lobby.header().leader.post(claim.rank);
-        let (id, settings, warn) = (id.clone(), settings.network.clone(), warn.clone());
+        let (id, settings, warn) = (id.clone(), settings.network.clone(), hooks.warn.clone());
         let brief = leader::Brief { id, own, lobby: lobby.clone(), file: file.clone(), settings, warn };
         Worker::spawn("ccl-join", move || leader::lead(brief, door, own_end))
     });
@@ -124,12 +162,25 @@ fn join_as(
         lobby: &lobby,
         file: &file,
         started,
-        warn,
+        hooks,
         hold: Some(hold).into(),
     };
-    let outcome = joining.complete(token).map_err(|error| lobby.refuse(error));
+    // A rank that was turned away has no record, or another's.
+    let is_own = |record: &&Record| {
+        leader.is_some() || record.arrival.get().is_some_and(|it| it.process.token() == *token)
+    };
+    let record = lobby.records().get(claim.rank).filter(is_own);
+    let beacon = record.and_then(|record| Beacon::light(&file, claim.rank, record));
+    let outcome = joining.complete(token, beacon).map_err(|error| lobby.refuse(error));
     drop(joining);
-    leader.map(Worker::finish);
+    // Others may have got through just before.
+    if let Some(record) = record.filter(|_| outcome.is_err()) {
+        record.has_left.store(true, Release);
+        lobby.note_bad_news();
+    }
+    if let Some(leader) = leader.filter(|leader| outcome.is_ok() || hooks.linger(|| leader.is_finished())) {
+        leader.finish();
+    }
     outcome
 }
 
@@ -143,15 +194,18 @@ struct Joining<'a> {
     lobby: &'a Arc<Lobby>,
     file: &'a File,
     started: Instant,
-    warn: Warn,
+    hooks: &'a Hooks<'a>,
     /// Keeps the leader, if this rank is one, in touch with the point.
     hold: Cell<Option<oneshot::Sender<()>>>,
 }
 
 impl Joining<'_> {
-    fn complete(&self, token: Box<u64>) -> Result<Membership> {
+    fn complete(&self, token: Box<u64>, beacon: Option<Beacon>) -> Result<Membership> {
         let (lobby, Claim { rank, size, is_isolated, .. }) = (self.lobby, self.own.claim);
         let seating = self.wait_for(|| lobby.header().seating.get().copied())?;
+        let (record, process) = (&lobby.records()[rank], self.own.introduction.process);
+        let is_hidden = lobby.arrivals().any(|(_, it)| !it.process.is_visible_to(&process));
+        let beacon = beacon.and_then(|beacon| beacon.keep(is_hidden, record));
         let (members, placements): (Vec<_>, Vec<_>) =
             lobby.arrivals().map(|(rank, it)| (rank, it.placement)).unzip();
         let index = members.binary_search(&rank).expect("the leader seats only ranks that it has admitted");
@@ -159,8 +213,10 @@ impl Joining<'_> {
         // SAFETY: the leader admits a rank once, so these are its only links.
         let local =
             unsafe { shm::Links::new(lobby.clone(), Segment::map(self.file, layout)?, &members, index) };
-        let (process, origin) = (self.own.introduction.process, Origin::here());
-        let roster = |neighbours, service| Roster {
+        let origin = Origin::here();
+        let roster = |neighbours, service, key| Roster {
+            beacon,
+            key,
             lobby: lobby.clone(),
             neighbours,
             service,
@@ -170,12 +226,14 @@ impl Joining<'_> {
             _token: token,
         };
         if members.len() == size && (!is_isolated || size == 1) {
+            let salt = lobby.arrivals().next().map_or(0, |(_, first)| first.process.token());
+            let key = self.id.key.derive(&[b"roster", &salt.to_le_bytes()]);
             let (topology, machine) = (Placement::topology(&placements), Machine::new(size, &placements));
             return Ok(Membership {
                 topology,
                 machine,
                 links: Links::local(local),
-                roster: roster(members, None),
+                roster: roster(members, None, key),
             });
         }
 
@@ -185,7 +243,11 @@ impl Joining<'_> {
         let table = self.wait_for(|| papers.table())??;
         let (service, listening) = self.start_service(table, opened)?;
         let seats = members.iter().copied().enumerate().filter(|&(_, member)| !is_isolated || member == rank);
-        let roster = roster(seats.clone().map(|(_, member)| member).collect(), Some(service.clone()));
+        let roster = roster(
+            seats.clone().map(|(_, member)| member).collect(),
+            Some(service.clone()),
+            service.directory().roster_key(),
+        );
         let (remote, network) =
             self.connect(&service, listening).inspect_err(|error| roster.post_failure(error))?;
         let directory = service.directory();
@@ -210,9 +272,12 @@ impl Joining<'_> {
             if let Some(value) = posted() {
                 return Ok(value);
             }
-            verdict?;
+            verdict.and_then(|()| self.hooks.check())?;
             last_look = if is_due { Instant::now() } else { last_look };
-            header.bell.sleep(ticket, if mpi::nudge(false) { TICK / 50 } else { TICK });
+            header.bell.sleep(
+                ticket,
+                if mpi::nudge(false) { self.hooks.tick().min(TICK / 50) } else { self.hooks.tick() },
+            );
         }
     }
 

@@ -41,7 +41,7 @@ impl Joining<'_> {
             Transport::Mpi => Library::Mpi(Mpi::start()?),
             Transport::Ofi | Transport::Auto => match ofi::open(settings, position, claim.size) {
                 Err(error) if settings.transport == Transport::Auto => {
-                    (self.warn)(format!("{error}, so data goes over TCP"));
+                    (self.hooks.warn)(format!("{error}, so data goes over TCP"));
                     Library::None
                 }
                 opened => opened?.map_or(Library::None, Library::Ofi),
@@ -92,7 +92,7 @@ impl Joining<'_> {
         let directory = service.directory();
         let is_agreed = self.agree(directory)?;
         while let Some(awaited) = service.await_neighbours(TICK).map_err(|error| self.lobby.refuse(error))? {
-            self.lobby.check()?;
+            self.lobby.check().and_then(|()| self.hooks.check())?;
             if self.started.elapsed() > self.own.timeout {
                 let message = format_args!(
                     "{awaited} did not answer, and joining did not end within {:?}",
@@ -141,7 +141,7 @@ impl Joining<'_> {
             ));
         }
         if self.own.claim.rank == 0 {
-            (self.warn)(format!("{difference}, so data goes over TCP"));
+            (self.hooks.warn)(format!("{difference}, so data goes over TCP"));
         }
         Ok(false)
     }

@@ -3,6 +3,7 @@
 //! A process has one point for all the ids that it has made, and closes it when it has joined with the last. At a bare
 //! address, rank 0 opens a point for each communicator.
 
+use super::Hooks;
 use super::meeting::Meeting;
 use super::protocol::Notice;
 use super::{LINGER, TICK};
@@ -124,14 +125,18 @@ impl Point {
 
     /// For a rank in this process that has joined, with this much time left, or has failed to. It lets the other hosts
     /// get the table or hear why not, and forgets the key.
-    pub fn release(self: Arc<Self>, key: &Key, time_left: Option<Duration>) {
+    pub fn release(self: Arc<Self>, key: &Key, time_left: Option<Duration>, hooks: &Hooks) {
         let (name, register) = (key.name(), &self.register);
         let is_busy = |bookings: &mut HashMap<_, Booking>| {
             bookings
                 .get(&name)
                 .is_some_and(|it| it.connections > 0 && (it.has_sent_table || time_left.is_none()))
         };
-        let patience = time_left.unwrap_or_default().saturating_add(3 * LINGER);
+        let (started, mut patience) =
+            (Instant::now(), time_left.unwrap_or_default().saturating_add(3 * LINGER));
+        let is_over = || started.elapsed() >= patience || !is_busy(&mut lock(&register.bookings));
+        patience =
+            if hooks.linger(is_over) { patience.saturating_sub(started.elapsed()) } else { Duration::ZERO };
         let waited = register.ended.wait_timeout_while(lock(&register.bookings), patience, is_busy);
         waited.expect("nothing panics under this lock").0.remove(&name);
         lock(OF_PROCESS.get())
@@ -141,7 +146,8 @@ impl Point {
 
 impl Register {
     fn book(&self, key: Key) {
-        lock(&self.bookings).insert(key.name(), Booking { key, connections: 0, has_sent_table: false });
+        let booking = Booking { key, connections: 0, has_sent_table: false };
+        lock(&self.bookings).entry(key.name()).or_insert(booking);
     }
 
     /// Serves one leader's connection.

@@ -201,7 +201,7 @@ impl Links {
         match (fate, self.wire.is_exhausted(peer, &self.inbox)) {
             (Fate::Unreachable(_), _) | (_, Some(true)) => true,
             (Fate::Failed { .. }, _) | (Fate::Died, None) => quiet >= TRAIL_OF_FAILED,
-            (Fate::Left, None) => quiet >= TRAIL_OF_LEFT,
+            (Fate::Left { .. }, None) => quiet >= TRAIL_OF_LEFT,
             (_, Some(false)) => quiet >= dial::SILENCE,
         }
     }

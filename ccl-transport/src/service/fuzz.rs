@@ -1,10 +1,11 @@
 //! What damage does to the messages on lines.
 
 use super::lines::{Request, Response};
-use super::news::{Bulletin, Called, Fate, Note, Standing};
+use super::news::{Bulletin, Fate, News, Note};
 use crate::fuzz;
 use crate::session::Message;
-use ccl_core::{Error, Signature};
+use crate::{Activity, Posting};
+use ccl_core::Error;
 
 #[test]
 fn damaged_requests_and_responses() {
@@ -15,18 +16,20 @@ fn damaged_requests_and_responses() {
 #[test]
 fn damaged_notes() {
     let seeds = [
-        Note::Fate(1, Fate::Failed { reason: (&Error::argument("no")).into(), finished: 300 }),
-        Note::Fate(2, Fate::Unreachable("no route".into())),
-        Note::Answer(Standing { finished: 7, slept_in: Some((8, Called(Signature::default()))), sent: 9 }),
+        Note::News(1, News::Fate(Fate::Failed { reason: (&Error::argument("no")).into(), finished: 300 })),
+        Note::News(2, News::Fate(Fate::Unreachable("no route".into()))),
+        Note::News(3, News::Surveyed(1, Activity::default())),
+        Note::News(4, News::Posted(2, Posting::default())),
+        Note::Answer(Activity::default(), 9),
         Note::Question,
     ];
     fuzz::message(&seeds, 20_000, |note| match note {
-        Note::Fate(rank, fate) => {
+        Note::News(rank, news) => {
             let mut bulletin = Bulletin::default();
-            assert!(bulletin.learn(rank, &fate) && !bulletin.learn(rank, &fate));
-            _ = bulletin.failure_within(u64::MAX);
+            assert!(bulletin.learn(rank, &news) && !bulletin.learn(rank, &news));
+            _ = (bulletin.failure_within(u64::MAX), bulletin.first_loss(), bulletin.digest().count());
         }
-        Note::Answer(standing) => _ = standing.slept_in.map(|(_, Called(signature))| signature.to_string()),
+        Note::Answer(activity, _) => _ = activity.to_string(),
         Note::Question => {}
     });
 }

@@ -1,29 +1,23 @@
-//! Making each connection between two ranks once, whichever asks first, and running those that carry news.
+//! Making each connection between two ranks once, whichever asks first.
 //!
 //! If both call at once, the lower rank's call is the one that is kept.
 
-use super::news::{Called, Fate, Note, Standing};
+use super::gossip::Contact;
+use super::news::{Fate, News};
 use super::{Delivery, Shared};
-use crate::net::dial::{self, Connection, Listener, SILENCE};
+use crate::net::dial::{self, Connection, Listener};
 use crate::session::{self, Message};
 use ccl_core::{Error, Rank};
 use serde::{Deserialize, Serialize};
-use socket2::SockRef;
-use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::{self, ErrorKind::*};
+use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
-
-/// How long a rank's last words may take to come by another way, when its own line has ended without them.
-const LAST_WORDS: Duration = Duration::from_millis(100);
 
 /// What a connection is for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,27 +49,10 @@ enum State {
     Settled,
 }
 
-/// A note, and whatever waits for it to be written.
-struct Outgoing(Note, #[expect(dead_code, reason = "it is there to be dropped")] Option<mpsc::Sender<()>>);
-
-impl Borrow<Note> for Outgoing {
-    fn borrow(&self) -> &Note {
-        &self.0
-    }
-}
-
-/// A peer that this rank has, or will have, a line for news to.
-struct Contact {
-    queue: UnboundedSender<Outgoing>,
-    /// The queue's other end, until the line is up.
-    parked: Option<UnboundedReceiver<Outgoing>>,
-    is_asked: bool,
-}
-
 pub struct Switchboard {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     lines: RefCell<HashMap<(Rank, Line), State>>,
-    contacts: RefCell<HashMap<Rank, Contact>>,
+    pub(super) contacts: RefCell<HashMap<Rank, Contact>>,
 }
 
 impl Switchboard {
@@ -90,7 +67,7 @@ impl Switchboard {
             let (rank, finished) =
                 (reporter.shared.directory.rank(), reporter.shared.record().progress.finished.load(Acquire));
             let reason = (&Error::system(&format!("accept a connection to rank {rank}"), cause)).into();
-            reporter.spread(rank, Fate::Failed { reason, finished }, None);
+            reporter.spread(rank, News::Fate(Fate::Failed { reason, finished }), None);
         });
         directory.neighbours().into_iter().for_each(|peer| this.open(peer, Line::News));
         this
@@ -104,37 +81,13 @@ impl Switchboard {
         }
     }
 
-    pub fn ask(self: &Rc<Self>, peer: Rank) {
-        self.open(peer, Line::News);
-        // One question at a time, so that they don't pile up before a stopped process.
-        if let Some(contact) = self.contacts.borrow_mut().get_mut(&peer).filter(|contact| !contact.is_asked) {
-            contact.is_asked = true;
-            _ = contact.queue.send(Outgoing(Note::Question, None));
-        }
-    }
-
-    pub fn announce(&self, fate: Fate, written: mpsc::Sender<()>) {
-        self.spread(self.shared.directory.rank(), fate, Some(written));
-    }
-
-    fn spread(&self, rank: Rank, fate: Fate, written: Option<mpsc::Sender<()>>) {
-        if rank < self.shared.directory.size() && self.shared.post(|board| board.bulletin.learn(rank, &fate))
-        {
-            for contact in self.contacts.borrow().values() {
-                let written = written.clone().filter(|_| contact.parked.is_none());
-                _ = contact.queue.send(Outgoing(Note::Fate(rank, fate.clone()), written));
-            }
-        }
-    }
-
     fn state(&self, peer: Rank, line: Line) -> Option<State> {
         self.lines.borrow().get(&(peer, line)).copied()
     }
 
     fn set_state(&self, peer: Rank, line: Line, state: State) {
         if self.lines.borrow_mut().insert((peer, line), state).is_none() && line == Line::News {
-            let (queue, parked) = unbounded_channel();
-            self.contacts.borrow_mut().insert(peer, Contact { queue, parked: Some(parked), is_asked: false });
+            self.contacts.borrow_mut().insert(peer, Contact::new(self.shared.board().bulletin.digest()));
         }
     }
 
@@ -153,12 +106,12 @@ impl Switchboard {
                     return self.settle(peer, line, outcome).await;
                 }
                 // If the peer's call never comes, calling again finds out why.
-                _ => sleep(LAST_WORDS).await,
+                _ => sleep(crate::TICK).await,
             }
         }
     }
 
-    async fn answer(&self, mut connection: Connection) -> io::Result<()> {
+    async fn answer(self: &Rc<Self>, mut connection: Connection) -> io::Result<()> {
         let Request { caller, line } = session::receive(&mut *connection).await?;
         let directory = &self.shared.directory;
         if caller >= directory.size() || matches!(line, Line::Data(rail) if rail >= directory.rails(caller)) {
@@ -179,46 +132,12 @@ impl Switchboard {
     }
 
     /// Hands a data line to the rank, or runs a line for news until it ends.
-    async fn settle(&self, peer: Rank, line: Line, outcome: io::Result<Connection>) {
+    async fn settle(self: &Rc<Self>, peer: Rank, line: Line, outcome: io::Result<Connection>) {
         self.set_state(peer, line, State::Settled);
         if let Line::Data(rail) = line {
             let socket = outcome.and_then(|connection| connection.map(TcpStream::into_std));
             return self.shared.post(|board| board.deliveries.push(Delivery { peer, rail, socket }));
         }
-        let queue = self.contacts.borrow_mut().get_mut(&peer).and_then(|contact| contact.parked.take());
-        let talk = async {
-            let (mut connection, queue) = (outcome?, queue.expect("a line is settled once"));
-            // Keep-alives pause while a note is unacknowledged.
-            SockRef::from(&*connection).set_tcp_user_timeout(Some(SILENCE))?;
-            self.shared.post(|board| board.unmet.remove(&peer));
-            session::converse::<_, Note>(&mut *connection, queue, |note| self.hear(peer, note)).await
-        };
-        let Err(cause) = talk.await else { return };
-        self.contacts.borrow_mut().remove(&peer);
-        sleep(LAST_WORDS).await;
-        let fate = match cause.kind() {
-            UnexpectedEof | ConnectionReset | BrokenPipe | ConnectionRefused | PermissionDenied => Fate::Died,
-            _ => Fate::Unreachable(cause.to_string()),
-        };
-        self.spread(peer, fate, None);
-    }
-
-    fn hear(&self, peer: Rank, note: Note) {
-        match note {
-            Note::Fate(rank, fate) => self.spread(rank, fate, None),
-            Note::Question => {
-                let progress = &self.shared.record().progress;
-                // In this order, the count covers all that the finished calls sent.
-                let (finished, sent) =
-                    (progress.finished.load(Acquire), self.shared.sent[peer].load(Acquire));
-                let slept_in = progress.slept_in().map(|(call, signature)| (call, Called(signature)));
-                let answer = Outgoing(Note::Answer(Standing { finished, slept_in, sent }), None);
-                _ = self.contacts.borrow().get(&peer).map(|contact| contact.queue.send(answer));
-            }
-            Note::Answer(standing) => {
-                self.contacts.borrow_mut().entry(peer).and_modify(|contact| contact.is_asked = false);
-                self.shared.post(|board| board.bulletin.learn_standing(peer, standing));
-            }
-        }
+        self.gossip(peer, outcome).await;
     }
 }

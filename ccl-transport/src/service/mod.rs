@@ -1,31 +1,32 @@
 //! The thread that a rank has for a communicator that spans hosts. It sleeps unless there is something to do.
 //!
 //! It makes and accepts [connections](lines), so that a first message never waits for its receiver's next call.
-//! It passes on the [news] of ranks that have gone, and tells those who ask how far this rank has got. And it
+//! It [passes on](gossip) the [news] of ranks that have gone, and tells those who ask how far this rank has got. And it
 //! wakes the rank when a socket that it sleeps on is ready. It never touches a message's data.
 
 mod alarm;
 #[cfg(test)]
 mod fuzz;
+mod gossip;
 mod lines;
 mod news;
 
 pub use alarm::Alarm;
 pub use news::Fate;
 
-use crate::PeerState;
 use crate::directory::Directory;
 use crate::fork::Private;
 use crate::net::dial::Listener;
 use crate::shm::Lobby;
 use crate::shm::lobby::Record;
 use crate::worker::Worker;
+use crate::{Activity, PeerState, Posting};
 use ccl_core::{Error, ErrorKind, Rank, RankList, Result};
 use lines::{Line, Switchboard};
-use news::{Bulletin, Standing};
+use news::{Bulletin, News};
 use std::collections::BTreeSet;
 use std::net::TcpStream;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::time::{Duration, Instant};
@@ -38,14 +39,17 @@ const FAREWELL_TIME: Duration = Duration::from_millis(500);
 pub struct Service {
     shared: Arc<Shared>,
     commands: UnboundedSender<Command>,
+    /// How many postings it has made.
+    posted: AtomicU32,
     _worker: Worker,
 }
 
 enum Command {
     Connect(Rank),
     Ask(Rank),
+    Survey(u32),
     /// The sender is dropped once the news is written.
-    Announce(Fate, mpsc::Sender<()>),
+    Announce(Box<News>, mpsc::Sender<()>),
 }
 
 /// A data connection for the rank to take over, or why there will be none.
@@ -116,13 +120,14 @@ impl Service {
                         Command::Connect(peer) => (0..for_thread.directory.rails(peer))
                             .for_each(|rail| switchboard.open(peer, Line::Data(rail))),
                         Command::Ask(peer) => switchboard.ask(peer),
-                        Command::Announce(fate, written) => switchboard.announce(fate, written),
+                        Command::Survey(number) => switchboard.take_part(number),
+                        Command::Announce(news, written) => switchboard.announce(*news, written),
                     }
                 }
             };
             tokio::join!(obey, for_thread.alarm.relay(|| for_thread.record().doorbell.ring()));
         })?;
-        Ok(Self { shared, commands, _worker: worker })
+        Ok(Self { shared, commands, posted: AtomicU32::new(0), _worker: worker })
     }
 
     pub fn directory(&self) -> &Arc<Directory> {
@@ -136,7 +141,7 @@ impl Service {
         let board = waited.expect("nothing panics under this lock").0;
         for &peer in &board.unmet {
             match board.bulletin.state(peer, self.directory()) {
-                PeerState::Present { .. } => {}
+                PeerState::Present(_) => {}
                 PeerState::Failed(error) => return Err(error),
                 PeerState::Gone(how) => {
                     let is_refused = matches!(board.bulletin.fate(peer), Some((Fate::Died, _)));
@@ -182,16 +187,73 @@ impl Service {
     /// The latest news of `peer`. With `asks`, it also asks for newer, which rings the bell when it comes.
     pub fn state(&self, peer: Rank, asks: bool) -> PeerState {
         let state = self.shared.board().bulletin.state(peer, self.directory());
-        if asks && matches!(state, PeerState::Present { .. }) {
+        if asks && matches!(state, PeerState::Present(_)) {
             _ = self.commands.send(Command::Ask(peer));
         }
         state
     }
 
-    /// That `peer` has died or is out of reach, if so.
-    pub fn loss(&self, peer: Rank) -> Option<PeerState> {
-        let is_lost = matches!(self.fate(peer), Some((Fate::Died | Fate::Unreachable(_), _)));
-        is_lost.then(|| self.state(peer, false))
+    pub fn is_gone(&self, peer: Rank) -> bool {
+        self.shared.board().bulletin.is_gone(peer)
+    }
+
+    /// How a rank left that had not finished collective call number `call`, if one did.
+    pub fn loss_within(&self, call: u64) -> Option<String> {
+        let bulletin = &self.shared.board().bulletin;
+        Some(bulletin.farewell(bulletin.leaver_within(call)?, self.directory()))
+    }
+
+    /// How the first rank was lost, and when that became known here.
+    pub fn first_loss(&self) -> Option<(String, Instant)> {
+        let bulletin = &self.shared.board().bulletin;
+        bulletin.first_loss().map(|(rank, since)| (bulletin.farewell(rank, self.directory()), since))
+    }
+
+    /// What `peer` was doing, if it has answered a question that was put after `time`.
+    pub fn activity_since(&self, peer: Rank, time: Option<Instant>) -> Option<Activity> {
+        self.shared
+            .board()
+            .bulletin
+            .standings
+            .get(&peer)
+            .filter(|it| Some(it.asked) > time)
+            .map(|it| it.activity)
+    }
+
+    /// What each rank is doing, of those that answer within `patience`. Ranks that ask together share one survey.
+    pub fn survey(&self, patience: Duration) -> Vec<Option<Activity>> {
+        let board = self.shared.board();
+        let number = board
+            .bulletin
+            .survey
+            .map_or(1, |(latest, since)| latest + u32::from(since.elapsed() > patience / 4));
+        _ = self.commands.send(Command::Survey(number));
+        let ranks = 0..self.directory().size();
+        let answer = |bulletin: &Bulletin, rank| {
+            bulletin.surveyed.get(&rank).filter(|it| it.0 >= number).map(|it| it.1)
+        };
+        let mut awaited = ranks.clone().peekable();
+        let is_waiting = |Board { bulletin, .. }: &mut Board| {
+            while awaited
+                .next_if(|&rank| answer(bulletin, rank).is_some() || bulletin.is_gone(rank))
+                .is_some()
+            {}
+            awaited.peek().is_some()
+        };
+        let waited = self.shared.changed.wait_timeout_while(board, patience, is_waiting);
+        let bulletin = &waited.expect("nothing panics under this lock").0.bulletin;
+        // What a rank that has gone did last stays true.
+        let last_word = |rank| bulletin.surveyed.get(&rank).filter(|_| bulletin.is_gone(rank)).map(|it| it.1);
+        ranks.map(|rank| answer(bulletin, rank).or_else(|| last_word(rank))).collect()
+    }
+
+    pub fn posting(&self, peer: Rank) -> Posting {
+        self.shared.board().bulletin.postings.get(&peer).map(|it| it.1).unwrap_or_default()
+    }
+
+    /// Tells all ranks of this one's posting. Only one thread may at a time.
+    pub fn post(&self, posting: Posting) {
+        self.publish(News::Posted(self.posted.fetch_add(1, Relaxed), posting));
     }
 
     /// What has become of `peer`, and when that became known here.
@@ -201,7 +263,7 @@ impl Service {
 
     /// How many packets `peer` had sent here when it last said how far it had got.
     pub fn packets_claimed(&self, peer: Rank) -> Option<u32> {
-        self.shared.board().bulletin.standing(peer).map(|&Standing { sent, .. }| sent)
+        self.shared.board().bulletin.standings.get(&peer).map(|it| it.sent)
     }
 
     pub fn failure_within(&self, call: u64) -> Option<Error> {
@@ -210,8 +272,12 @@ impl Service {
 
     /// Tells all ranks what has become of this one. The process may exit as soon as this returns.
     pub fn announce(&self, fate: Fate) {
+        self.publish(News::Fate(fate));
+    }
+
+    fn publish(&self, news: News) {
         let (written, all_written) = mpsc::channel();
-        _ = self.commands.send(Command::Announce(fate, written));
+        _ = self.commands.send(Command::Announce(Box::new(news), written));
         _ = all_written.recv_timeout(FAREWELL_TIME);
     }
 }

@@ -1,14 +1,14 @@
 //! What ranks tell each other outside their calls.
 
-use crate::PeerState;
 use crate::directory::Directory;
 use crate::session::{Message, Reason, as_bytes};
-use ccl_core::{Error, Rank, Signature};
+use crate::{Activity, PeerState, Posting};
+use ccl_core::{Error, Rank};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::time::Instant;
 
-/// How a rank's part in a communicator has ended.
+/// How a rank's part in a communicator has ended. A rank that has failed can still leave or die.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Fate {
     /// It gave up, having finished so many collective calls.
@@ -16,101 +16,151 @@ pub enum Fate {
         reason: Reason,
         finished: u64,
     },
-    Left,
+    Left {
+        finished: u64,
+    },
     /// Its connections closed, and it had said nothing.
     Died,
     /// It has not answered, for this cause.
     Unreachable(String),
 }
 
-impl Fate {
-    /// A rank's own word outweighs what others conclude.
-    fn is_own_word(&self) -> bool {
-        matches!(self, Self::Failed { .. } | Self::Left)
-    }
+/// What every rank hears of, because each passes on what is new to it.
+#[derive(Clone, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "news is rare, and soon written")]
+pub enum News {
+    Fate(Fate),
+    /// Its answer to the survey of this number, to which all who hear of it add their own.
+    Surveyed(u32, #[serde(with = "as_bytes")] Activity),
+    /// Its latest posting, numbered.
+    Posted(u32, #[serde(with = "as_bytes")] Posting),
 }
-
-/// How far a rank has got.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Standing {
-    pub finished: u64,
-    pub slept_in: Option<(u64, Called)>,
-    /// The packets that it has sent to the rank that asked.
-    pub sent: u32,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Called(#[serde(with = "as_bytes")] pub Signature);
 
 /// A message on a line for news.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Note {
-    /// Passed on by everyone to whom it is new.
-    Fate(Rank, Fate),
+    News(Rank, News),
     Question,
-    Answer(Standing),
+    /// What the rank is doing, and how many packets it has sent to the one that asked.
+    Answer(#[serde(with = "as_bytes")] Activity, u32),
 }
 
 impl Message for Note {}
 
+/// A rank's answer to a question.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub activity: Activity,
+    pub sent: u32,
+    pub asked: Instant,
+}
+
 /// All the news that a rank has had.
 #[derive(Default)]
 pub struct Bulletin {
-    fates: HashMap<Rank, (Fate, Instant)>,
-    standings: HashMap<Rank, Standing>,
-    /// Of the ranks that failed, the one that had finished the fewest calls.
+    failures: HashMap<Rank, (Fate, Instant)>,
+    ends: HashMap<Rank, (Fate, Instant)>,
+    pub standings: HashMap<Rank, Standing>,
+    pub surveyed: HashMap<Rank, (u32, Activity)>,
+    pub postings: HashMap<Rank, (u32, Posting)>,
+    /// The number of the latest survey, and when this rank heard of it.
+    pub survey: Option<(u32, Instant)>,
+    /// Of the ranks that failed, and of those that left, the one that had finished the fewest calls.
     earliest_failure: Option<(u64, Reason)>,
+    earliest_leaver: Option<(u64, Rank)>,
+    first_loss: Option<Rank>,
 }
 
 impl Bulletin {
-    /// Returns whether it is news.
-    pub fn learn(&mut self, rank: Rank, fate: &Fate) -> bool {
-        if self.fate(rank).is_some_and(|(known, _)| known.is_own_word() || !fate.is_own_word()) {
+    /// Returns whether it is new.
+    pub fn learn(&mut self, rank: Rank, news: &News) -> bool {
+        fn update<T: Copy>(known: &mut HashMap<Rank, (u32, T)>, rank: Rank, latest: (u32, T)) -> bool {
+            let is_new = known.get(&rank).is_none_or(|&(number, _)| number < latest.0);
+            known.extend(is_new.then_some((rank, latest)));
+            is_new
+        }
+        match *news {
+            News::Fate(ref fate) => self.learn_fate(rank, fate),
+            News::Surveyed(number, activity) => update(&mut self.surveyed, rank, (number, activity)),
+            News::Posted(number, posting) => update(&mut self.postings, rank, (number, posting)),
+        }
+    }
+
+    fn learn_fate(&mut self, rank: Rank, fate: &Fate) -> bool {
+        let known = if let Fate::Failed { .. } = fate { &mut self.failures } else { &mut self.ends };
+        // A rank's own word outweighs what others concluded.
+        let is_corrected =
+            |known: &Fate| matches!((known, fate), (Fate::Died | Fate::Unreachable(_), Fate::Left { .. }));
+        if known.get(&rank).is_some_and(|(known, _)| !is_corrected(known)) {
             return false;
         }
-        if let Fate::Failed { reason, finished } = fate
-            && self.earliest_failure.as_ref().is_none_or(|(earliest, _)| finished < earliest)
-        {
-            self.earliest_failure = Some((*finished, reason.clone()));
+        known.insert(rank, (fate.clone(), Instant::now()));
+        match *fate {
+            Fate::Failed { ref reason, finished }
+                if self.earliest_failure.as_ref().is_none_or(|it| finished < it.0) =>
+            {
+                self.earliest_failure = Some((finished, reason.clone()));
+            }
+            Fate::Failed { .. } => {}
+            Fate::Left { finished } => {
+                self.earliest_leaver = self.earliest_leaver.into_iter().chain([(finished, rank)]).min();
+                self.first_loss.take_if(|lost| *lost == rank);
+            }
+            Fate::Died | Fate::Unreachable(_) => _ = self.first_loss.get_or_insert(rank),
         }
-        self.fates.insert(rank, (fate.clone(), Instant::now()));
         true
     }
 
-    pub fn learn_standing(&mut self, rank: Rank, standing: Standing) {
-        self.standings.insert(rank, standing);
+    /// All that a rank which has been cut off may have missed. A rank's end comes after its own words.
+    pub fn digest(&self) -> impl Iterator<Item = Note> {
+        let postings =
+            self.postings.iter().map(|(&rank, &(number, it))| Note::News(rank, News::Posted(number, it)));
+        let fates = self.failures.iter().chain(&self.ends);
+        postings.chain(fates.map(|(&rank, (fate, _))| Note::News(rank, News::Fate(fate.clone()))))
     }
 
     pub fn fate(&self, rank: Rank) -> Option<&(Fate, Instant)> {
-        self.fates.get(&rank)
+        self.failures.get(&rank).or_else(|| self.ends.get(&rank))
     }
 
-    pub fn standing(&self, rank: Rank) -> Option<&Standing> {
-        self.standings.get(&rank)
+    pub fn is_gone(&self, rank: Rank) -> bool {
+        self.ends.contains_key(&rank)
+    }
+
+    /// Whether all are not just finishing in good order.
+    pub fn is_troubled(&self) -> bool {
+        self.first_loss.is_some() || self.earliest_failure.is_some()
     }
 
     pub fn failure_within(&self, call: u64) -> Option<Error> {
-        self.earliest_failure
-            .clone()
-            .filter(|&(finished, _)| finished <= call)
-            .map(|(_, reason)| reason.into())
+        self.earliest_failure.as_ref().filter(|it| it.0 <= call).map(|(_, reason)| reason.clone().into())
+    }
+
+    pub fn leaver_within(&self, call: u64) -> Option<Rank> {
+        self.earliest_leaver.filter(|&(finished, _)| finished <= call).map(|(_, rank)| rank)
+    }
+
+    /// The first rank that died or went out of reach, and when that became known.
+    pub fn first_loss(&self) -> Option<(Rank, Instant)> {
+        self.first_loss.map(|rank| (rank, self.ends[&rank].1))
+    }
+
+    /// How a rank went that is gone.
+    pub fn farewell(&self, rank: Rank, directory: &Directory) -> String {
+        match self.ends.get(&rank) {
+            Some((Fate::Left { .. }, _)) => format!("rank {rank} left"),
+            Some((Fate::Unreachable(cause), _)) => {
+                format!("{} went out of reach ({cause})", directory.describe(rank))
+            }
+            _ => format!("{} died", directory.describe(rank)),
+        }
     }
 
     pub fn state(&self, rank: Rank, directory: &Directory) -> PeerState {
-        match self.fate(rank).map(|(fate, _)| fate) {
-            Some(Fate::Failed { reason, .. }) => PeerState::Failed(reason.clone().into()),
-            Some(Fate::Left) => PeerState::Gone(format!("rank {rank} left")),
-            Some(Fate::Died) => PeerState::Gone(format!("{} died", directory.describe(rank))),
-            Some(Fate::Unreachable(cause)) => {
-                PeerState::Gone(format!("{} went out of reach ({cause})", directory.describe(rank)))
-            }
-            None => PeerState::Present {
-                finished: self.standing(rank).map_or(0, |it| it.finished),
-                slept_in: self
-                    .standing(rank)
-                    .and_then(|it| it.slept_in)
-                    .map(|(call, Called(signature))| (call, signature)),
-            },
+        match self.fate(rank) {
+            Some((Fate::Failed { reason, .. }, _)) => PeerState::Failed(reason.clone().into()),
+            Some(_) => PeerState::Gone(self.farewell(rank, directory)),
+            None => PeerState::Present(self.standings.get(&rank).map(|it| it.activity).unwrap_or_default()),
         }
     }
 }

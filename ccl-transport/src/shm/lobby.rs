@@ -1,11 +1,15 @@
 //! The start of a host's shared file: where its ranks meet, and then post how they are.
 
 use super::Doorbell;
+use super::live::Live;
 use super::segment::PAGE;
 use crate::machine::Placement;
 use crate::process::Process;
+use crate::roster::Posting;
+use crate::roster::activity::Progress;
+use crate::session::MAGIC;
 use bytemuck::{Pod, Zeroable};
-use ccl_core::{Error, ErrorKind, Rank, Result, Signature};
+use ccl_core::{Error, ErrorKind, MAX_RANKS, Rank, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::cell::UnsafeCell;
@@ -15,7 +19,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-/// The number of ranks comes first.
+/// How the file shows among a process's descriptors.
+pub const FILE_NAME: &str = "ccl-rs";
+
+/// The version and the number of ranks come first.
 const HEADER_OFFSET: usize = 128;
 const RECORDS_OFFSET: usize = HEADER_OFFSET + size_of::<Header>();
 
@@ -38,8 +45,10 @@ pub struct Header {
     pub table_bytes: Posted<usize>,
     /// Why joining cannot succeed.
     pub refusal: Posted<Failure>,
-    /// Set once any rank has posted a failure.
-    pub has_failure: AtomicBool,
+    /// Set once any rank, here or elsewhere, is known to have failed or gone.
+    pub has_bad_news: AtomicBool,
+    /// When some rank last looked for processes that have ended.
+    pub roll_called_ms: AtomicU64,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -74,6 +83,10 @@ pub struct Record {
     pub card_bytes: Posted<usize>,
     pub failure: Posted<Failure>,
     pub has_left: AtomicBool,
+    /// Set by whichever neighbour finds its process gone.
+    pub has_ended: AtomicBool,
+    pub has_beacon: AtomicBool,
+    pub posting: Live<Posting, 3>,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -83,23 +96,13 @@ pub struct Introduction {
     pub placement: Placement,
 }
 
-/// On cache lines of its own, because its rank writes it in every call.
-#[repr(C, align(128))]
-pub struct Progress {
-    /// All collective calls before this number are finished.
-    pub finished: AtomicU64,
-    /// One more than the number of the call that `signature` belongs to, or 0 while that is being written.
-    call: AtomicU64,
-    signature: [AtomicU64; 2],
-}
-
 impl Lobby {
     /// A new file for a communicator of `size` ranks. It has no name, so it goes when the last of them does.
     pub fn create(size: usize) -> Result<File> {
         let create = || -> std::io::Result<File> {
-            let file = File::from(memfd_create("ccl-rs", MemfdFlags::CLOEXEC)?);
+            let file = File::from(memfd_create(FILE_NAME, MemfdFlags::CLOEXEC)?);
             file.set_len(Self::bytes_for(size) as u64)?;
-            file.write_all_at(bytemuck::bytes_of(&size), 0)?;
+            file.write_all_at([MAGIC, size.to_ne_bytes()].as_flattened(), 0)?;
             Ok(file)
         };
         create().map_err(|error| Error::system("create shared memory", error))
@@ -108,8 +111,13 @@ impl Lobby {
     /// Maps a file that `create` made.
     pub fn map(file: &File) -> Result<Self> {
         let map = || -> std::io::Result<Self> {
-            let mut size = 0;
-            file.read_exact_at(bytemuck::bytes_of_mut(&mut size), 0)?;
+            let mut start = [[0; 8]; 2];
+            file.read_exact_at(start.as_flattened_mut(), 0)?;
+            let size = usize::from_ne_bytes(start[1]);
+            if start[0] != MAGIC || size > MAX_RANKS || file.metadata()?.len() < Self::bytes_for(size) as u64
+            {
+                return Err(std::io::Error::other("another version made it"));
+            }
             Ok(Self { map: MmapOptions::new().len(Self::bytes_for(size)).map_raw(file)?, size })
         };
         map().map_err(|error| Error::system("map shared memory", error))
@@ -141,6 +149,10 @@ impl Lobby {
         self.records().iter().enumerate().filter_map(|(rank, record)| Some((rank, record.arrival.get()?)))
     }
 
+    pub fn note_bad_news(&self) {
+        self.header().has_bad_news.store(true, Release); // Pairs with the acquire in `Roster::has_bad_news`.
+    }
+
     /// Wakes the ranks that wait for the next stage of joining.
     pub fn ring(&self) {
         self.header().bell.ring();
@@ -161,30 +173,15 @@ impl Lobby {
 }
 
 impl Record {
+    /// Whether the rank has left or died. All that it posted and sent can then be seen.
+    pub fn is_gone(&self) -> bool {
+        self.has_left.load(Acquire) || self.has_ended.load(Acquire)
+    }
+
     /// Whether the rank's caller may have taken its buffers back. Ask after reading them.
     pub fn has_given_up(&self) -> bool {
         fence(Acquire); // Pairs with the fence of ringing the peers, which comes before the caller's writes.
         self.failure.is_claimed.load(Relaxed) || self.has_left.load(Relaxed)
-    }
-}
-
-impl Progress {
-    /// Only one thread may do this at a time.
-    pub fn post_waiting(&self, call: u64, signature: Signature) {
-        self.call.store(0, Relaxed);
-        fence(Release); // Pairs with the fence in `slept_in`: who sees a new word also sees the 0.
-        for (word, value) in self.signature.iter().zip(bytemuck::cast::<_, [u64; 2]>(signature)) {
-            word.store(value, Relaxed);
-        }
-        self.call.store(call + 1, Release);
-    }
-
-    /// What was last given to [`post_waiting`](Self::post_waiting).
-    pub fn slept_in(&self) -> Option<(u64, Signature)> {
-        let call = self.call.load(Acquire);
-        let signature = bytemuck::cast(self.signature.each_ref().map(|word| word.load(Relaxed)));
-        fence(Acquire);
-        (call != 0 && call == self.call.load(Relaxed)).then(|| (call - 1, signature))
     }
 }
 
@@ -217,7 +214,7 @@ impl<T: Pod> Posted<T> {
 /// An error as bytes: its kind, then its message, cut to fit and padded with zeroes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Failure([u8; 512]);
+pub struct Failure([u8; 1024]);
 
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {

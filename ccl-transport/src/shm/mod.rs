@@ -5,6 +5,7 @@
 
 mod doorbell;
 mod links;
+pub mod live;
 pub mod lobby;
 mod ring;
 pub mod segment;

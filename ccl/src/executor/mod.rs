@@ -4,9 +4,11 @@
 //! state. What that leaves, because the message is long or a peer is late, becomes a [`Pipeline`]: a resumable
 //! operation, of which [`drive`] advances any number together. Both move data as [pieces](piece).
 
+mod blame;
 mod counters;
 mod direct;
 mod drive;
+mod failure;
 mod operation;
 mod piece;
 mod pipeline;
@@ -33,7 +35,8 @@ use pipeline::{Pipeline, Progress};
 use plans::Plans;
 use recipes::{Key, Recipes};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use straight::{Patience, Recipe};
 
 /// What one rank of a communicator runs its calls with.
@@ -45,7 +48,9 @@ pub struct Executor {
     tuning: Tuning,
     kernels: Kernels,
     patience: Patience,
+    /// As at joining. [`timeout`](Self::timeout) may have changed since.
     pub settings: Settings,
+    timeout: Mutex<Option<Duration>>,
     pub log: Arc<Log>,
     pub roster: Roster,
     /// Held only while a call makes progress or a recipe waits briefly, and never during a long wait.
@@ -113,6 +118,7 @@ impl Executor {
             kernels,
             patience,
             settings: settings.clone(),
+            timeout: Mutex::new(settings.timeout),
             log,
             roster,
             state,
@@ -122,20 +128,6 @@ impl Executor {
             executor.state.get_mut().recipes = Recipes::new(kernels, size);
         }
         Ok(executor)
-    }
-
-    pub fn status(&self) -> Result<()> {
-        let mut state = self.lock()?;
-        self.roster.failure_within(u64::MAX).map_or(Ok(()), Err)?;
-        state.links.take_in_all();
-        let strays =
-            (0..self.topology.size()).try_for_each(|peer| watch::check_strays(self, &state.links, peer));
-        drop(state);
-        strays.map_err(|error| self.fail(error))
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.lock().is_err()
     }
 
     /// Every rank's value, in rank order.
@@ -159,12 +151,16 @@ impl Executor {
     /// Runs a call to its end.
     #[inline(never)]
     pub fn run(&self, call: &Call) -> Result<()> {
+        if self.roster.has_bad_news() {
+            self.check_news(call)?;
+        }
         let mut guard = self.lock()?;
         let State { recipes, counters, links, .. } = &mut *guard;
         let Some((recipe, bases)) = recipes.find(&Key::new(call), call) else {
             return self.run_as_job(guard, call, Start::Called(call));
         };
-        let (number, channel) = counters.start(call.shape.collective, call.shape.root);
+        let (number, channel) =
+            counters.start(call.shape.collective, call.shape.root, recipe.signature, &self.roster);
         // SAFETY: `find` compared the buffers with those that the recipe was compiled for.
         if let Some(finished) = unsafe { recipe.run(bases, channel, links, self.patience) } {
             return self.run_as_job(guard, call, Start::Stopped((number, channel), finished));
@@ -205,7 +201,7 @@ impl Executor {
         job.divide(algorithm, plan.input_blocks);
         let number = match start {
             Start::Stopped(number, _) => number,
-            _ => state.counters.start(job.collective, job.root),
+            _ => state.counters.start(job.collective, job.root, job.signature(algorithm), &self.roster),
         };
         let terms = Terms::new(self, &job, algorithm, number);
         let mut run_straight = |recipe: &mut Recipe, patience| {
@@ -230,29 +226,11 @@ impl Executor {
     /// The state, unless this communicator must no longer be used.
     #[inline(always)]
     fn lock(&self) -> Result<SpinMutexGuard<'_, State>> {
-        if self.roster.is_forked() {
-            return Err(Error::new(
-                ErrorKind::InvalidUsage,
-                "a forked child cannot use its parent's communicator",
-            ));
-        }
+        self.check_process()?;
         let state = self.state.lock();
         match &state.failure {
             None => Ok(state),
             Some(failure) => Err(failure.clone()),
-        }
-    }
-
-    /// Ends the communicator, and tells the peers, who then stop reading this rank's buffers.
-    #[cold]
-    pub fn fail(&self, error: Error) -> Error {
-        match self.lock() {
-            Ok(mut state) => {
-                self.roster.post_failure(&error);
-                self.log.write(LogLevel::Error, &error);
-                state.failure.insert(error).clone()
-            }
-            Err(earlier) => earlier,
         }
     }
 }

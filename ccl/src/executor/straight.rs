@@ -47,6 +47,7 @@ pub struct Recipe {
     steps: ArrayVec<Step, MOST_STEPS>,
     /// Whether the steps are all the plan's tasks.
     is_whole: bool,
+    pub signature: Signature,
     data_type: DataType,
     op: Op,
     kernels: Kernels,
@@ -115,7 +116,15 @@ impl Step {
 
 impl Recipe {
     pub fn new(kernels: Kernels, ranks: usize) -> Self {
-        Self { steps: ArrayVec::new(), is_whole: false, data_type: DataType::U8, op: Op::Sum, kernels, ranks }
+        Self {
+            steps: ArrayVec::new(),
+            is_whole: false,
+            signature: Signature::default(),
+            data_type: DataType::U8,
+            op: Op::Sum,
+            kernels,
+            ranks,
+        }
     }
 
     pub fn compile(&mut self, plan: &Plan, operation: Operation, links: &Links) {
@@ -124,6 +133,7 @@ impl Recipe {
             plan.tasks.iter().take(MOST_STEPS).map_while(|task| Step::new(plan, task, operation, links)),
         );
         self.is_whole = self.steps.len() == plan.tasks.len();
+        self.signature = operation.terms.signature;
         (self.data_type, self.op) = (operation.job.data_type, operation.job.op);
     }
 

@@ -1,15 +1,18 @@
 //! Finding out why a call waits. None of this runs until a call is about to sleep.
 
-use super::Executor;
 use super::operation::{Operation, Terms};
 use super::pipeline::Pipeline;
-use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, RankList, Result, Signature};
+use super::{Executor, blame};
+use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Signature};
 use ccl_transport::fabric::mpi;
 use ccl_transport::{Links, PeerState, TICK, WARN_AFTER};
 use std::time::Duration;
 
-/// How long the true cause has to become known before a broken link is blamed, or a peer that is itself waiting.
-const NEWS_TIME: Duration = Duration::from_millis(500);
+/// A broken link is blamed only after this long, in which news of its peer's death would have come.
+const FAULT_AFTER: Duration = Duration::from_millis(500);
+
+/// The bounds of a sleep, after which the rank looks for dead neighbours. It is as long as the wait so far.
+const ROLL_CALLS: [Duration; 2] = [Duration::from_millis(10), TICK];
 
 /// The bounds of a sleep that nothing will end. It is a small part of the wait so far.
 const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
@@ -43,76 +46,86 @@ impl Round {
     /// Fails if the call can never get what it now waits for, or has waited too long. Otherwise it returns how
     /// long the rank may sleep.
     pub fn examine(&self, executor: &Executor, pipeline: &Pipeline) -> Result<Duration> {
-        let (operation, rank) = (pipeline.operation(), executor.rank);
-        let is_collective = !operation.job.collective.is_point_to_point();
-        let (mut is_awaited, mut is_in_call) = ([false; MAX_RANKS], [false; MAX_RANKS]);
+        let (operation, roster) = (pipeline.operation(), &executor.roster);
+        let mut is_awaited = [false; MAX_RANKS];
         let mut state = executor.lock()?;
-        if is_collective {
-            executor.roster.failure_within(operation.terms.number).map_or(Ok(()), Err)?;
-            executor.roster.post_waiting(operation.terms.number, operation.terms.signature);
-        }
         pipeline.awaited(&state.links, |peer| is_awaited[peer] = true);
         let awaited = (0..executor.topology.size()).filter(|&peer| is_awaited[peer]);
         let will_be_woken = state.links.prepare_sleep(awaited.clone());
+        roster.post_wait(self.waited, awaited.clone());
         drop(state);
         // MPI's own collectives may have left work, and there is no telling.
         let is_mpi_busy = mpi::nudge(executor.direct.is_some()) || executor.direct.is_some();
 
-        let call = Name(operation);
-        let lost = |message: String| Err(Error::new(ErrorKind::PeerLost, message));
-        for peer in awaited.clone() {
-            let state = executor.roster.state(peer, self.is_thorough);
-            let is_done = match state {
-                PeerState::Present { finished, .. } => is_collective && finished > operation.terms.number,
-                _ => true,
-            };
-            let links = &mut executor.lock()?.links;
-            if let Some(fault) = links.fault(peer).filter(|_| self.waited >= NEWS_TIME)
-                && matches!(state, PeerState::Present { .. })
-            {
-                return lost(format!("{fault} while rank {rank} needed it in {call}"));
-            }
-            // It may have sent its last message since the look above, to a fold that still waits for another.
-            if is_done && !(links.has_all_from(peer, self.waited) && pipeline.awaits(links, peer)) {
-                continue;
-            }
-            match state {
-                // Its error names the rank at fault, which the peer itself may not be.
-                PeerState::Failed(error) => return Err(error),
-                PeerState::Gone(how) => return lost(format!("{how} while rank {rank} needed it in {call}")),
-                PeerState::Present { .. } if !is_collective => {}
-                PeerState::Present { finished, slept_in } => {
-                    let theirs = slept_in
-                        .filter(|&(number, _)| number == operation.terms.number)
-                        .map(|(_, theirs)| theirs);
-                    if let Some(theirs) = theirs.filter(|&theirs| theirs != operation.terms.signature) {
-                        return Err(mismatch(operation, (rank, operation.terms.signature), (peer, theirs)));
-                    }
-                    if finished > operation.terms.number {
-                        let message = format_args!(
-                            "rank {peer} made another call than rank {rank}'s {call}, and has gone on"
-                        );
-                        return Err(Error::new(ErrorKind::Mismatch, message));
-                    }
-                    is_in_call[peer] = theirs.is_some();
-                }
-            }
+        // A death is looked for soon, since survivors can regroup only once all have noticed it.
+        let roll_call = self.waited.clamp(ROLL_CALLS[0], ROLL_CALLS[1]);
+        roster.call_roll(roll_call / 2);
+        let call = (!operation.job.collective.is_point_to_point()).then_some(operation.terms.number);
+        if let Some(call) = call {
+            roster.failure_within(call).map_or(Ok(()), Err)?;
+            roster.loss_within(call).map_or(Ok(()), |how| Err(lost(how, executor.rank, Name(operation))))?;
         }
+        awaited.clone().try_for_each(|peer| self.examine_peer(executor, pipeline, peer))?;
+
         let report = || {
-            // A peer that sleeps in this call is itself kept waiting, so it is blamed only for want of another.
-            let late: Vec<_> = awaited.clone().filter(|&peer| !is_in_call[peer]).collect();
-            let late = RankList(if late.is_empty() { awaited.clone().collect() } else { late });
-            format!("rank {rank} has waited {:.1?} for {late} in {call}", self.waited)
+            let (late, accounts) = blame::lateness(roster, awaited.clone().collect(), call);
+            format!(
+                "rank {} has waited {:.1?} for {late} in {}{accounts}",
+                executor.rank,
+                self.waited,
+                Name(operation)
+            )
         };
-        let grace = if awaited.clone().all(|peer| is_in_call[peer]) { NEWS_TIME } else { Duration::ZERO };
-        if executor.settings.timeout.is_some_and(|timeout| self.waited.saturating_sub(grace) >= timeout) {
+        if executor.timeout().is_some_and(|timeout| self.waited >= timeout) {
             return Err(Error::new(ErrorKind::Timeout, report()));
         }
         if self.warns {
             executor.log.write(LogLevel::Warn, report());
         }
-        Ok(if will_be_woken && !is_mpi_busy { TICK } else { (self.waited / 16).clamp(NAPS[0], NAPS[1]) })
+        Ok(if will_be_woken && !is_mpi_busy { roll_call } else { (self.waited / 16).clamp(NAPS[0], NAPS[1]) })
     }
+
+    fn examine_peer(&self, executor: &Executor, pipeline: &Pipeline, peer: Rank) -> Result<()> {
+        let (operation, rank) = (pipeline.operation(), executor.rank);
+        let (&Terms { number, signature, .. }, collective) = (operation.terms, operation.job.collective);
+        let lost = |how| Err(lost(how, rank, Name(operation)));
+        let state = executor.roster.state(peer, self.is_thorough);
+        let links = &mut executor.lock()?.links;
+        if let PeerState::Present(activity) = &state {
+            links.fault(peer).filter(|_| self.waited >= FAULT_AFTER).map_or(Ok(()), lost)?;
+            if collective.is_point_to_point() {
+                return Ok(());
+            }
+            if let Some(theirs) = activity.call(number).filter(|&theirs| theirs != signature) {
+                return Err(calls_differ(number, (rank, signature), (peer, theirs)));
+            }
+            if activity.finished <= number {
+                let loss = executor.roster.loss_before(peer, number).filter(|_| !collective.is_rooted());
+                return loss.map_or(Ok(()), lost);
+            }
+        }
+        // It will send no more. But its last message may be on its way, or here for a fold that awaits another.
+        if !(links.has_all_from(peer, self.waited) && pipeline.awaits(links, peer)) {
+            return Ok(());
+        }
+        match state {
+            // Its error names the rank at fault, which the peer itself may not be.
+            PeerState::Failed(error) => Err(error),
+            PeerState::Gone(how) => lost(how),
+            PeerState::Present(_) => {
+                let message = format_args!(
+                    "rank {peer} made another call than rank {rank}'s {}, and has gone on",
+                    Name(operation)
+                );
+                Err(Error::new(ErrorKind::Mismatch, message))
+            }
+        }
+    }
+}
+
+/// The error for a call that needs what has gone, given `how` that went.
+pub fn lost(how: String, rank: Rank, call: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::PeerLost, format_args!("{how} while rank {rank} needed it in {call}"))
 }
 
 /// Fails if `peer` sent data for a call that this rank finished without wanting any.
@@ -124,20 +137,26 @@ pub fn check_strays(executor: &Executor, links: &Links, peer: Rank) -> Result<()
     Err(Error::new(ErrorKind::Mismatch, message))
 }
 
-/// The error for two ranks that made different calls. It reads the same on both.
+/// The error for a message that is not the one expected.
 #[cold]
 pub fn mismatch(operation: Operation, own: (Rank, Signature), other: (Rank, Signature)) -> Error {
+    if operation.job.collective != Collective::Recv {
+        return calls_differ(operation.terms.number, own, other);
+    }
+    let (number, (rank, expected), (peer, sent)) = (operation.terms.number + 1, own, other);
+    let message = format_args!(
+        "message {number} differs: rank {peer} called {sent}, but rank {rank} expected {expected}"
+    );
+    Error::new(ErrorKind::Mismatch, message)
+}
+
+/// The error for two ranks that made different collective calls. It reads the same on both.
+pub fn calls_differ(number: u64, own: (Rank, Signature), other: (Rank, Signature)) -> Error {
     let [(a, a_called), (b, b_called)] = if own.0 < other.0 { [own, other] } else { [other, own] };
-    let number = operation.terms.number + 1;
-    let message = match operation.job.collective {
-        Collective::Recv => {
-            format!(
-                "message {number} differs: rank {} called {}, but rank {} expected {}",
-                other.0, other.1, own.0, own.1
-            )
-        }
-        _ => format!("call {number} differs: rank {a} called {a_called}, but rank {b} called {b_called}"),
-    };
+    let message = format_args!(
+        "call {} differs: rank {a} called {a_called}, but rank {b} called {b_called}",
+        number + 1
+    );
     Error::new(ErrorKind::Mismatch, message)
 }
 

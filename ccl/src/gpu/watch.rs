@@ -69,15 +69,18 @@ impl Watched {
             }
             let mut awaited: Vec<_> = waits.iter().map(|&(peer, _)| peer).collect();
             awaited.dedup();
+            if !awaited.is_empty() {
+                executor.roster.call_roll(TICK / 2);
+            }
             for &peer in &awaited {
-                if !matches!(executor.roster.state(peer, true), PeerState::Present { .. }) {
+                if !matches!(executor.roster.state(peer, true), PeerState::Present(_)) {
                     monitor.mark_gone(peer);
                 }
             }
             let (waited, rank) = (since.elapsed(), executor.rank);
             let report =
                 || format!("rank {rank}'s GPU has waited {waited:.1?} for {}", RankList(awaited.clone()));
-            if !awaited.is_empty() && executor.settings.timeout.is_some_and(|timeout| waited >= timeout) {
+            if !awaited.is_empty() && executor.timeout().is_some_and(|timeout| waited >= timeout) {
                 executor.fail(Error::new(ErrorKind::Timeout, report()));
             } else if waited >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
                 executor.log.write(LogLevel::Warn, report());
@@ -120,13 +123,14 @@ impl Watched {
                 // A peer's kernel tells this one before the peer's host has said why.
                 let started = Instant::now();
                 loop {
+                    self.executor.roster.call_roll(TICK / 10);
                     match self.executor.roster.state(peer, true) {
                         PeerState::Failed(error) => return error,
                         PeerState::Gone(how) => return lost(how),
-                        PeerState::Present { .. } if started.elapsed() > 5 * TICK => {
+                        PeerState::Present(_) if started.elapsed() > 5 * TICK => {
                             return lost(format!("rank {peer} gave up"));
                         }
-                        PeerState::Present { .. } => thread::sleep(Duration::from_millis(1)),
+                        PeerState::Present(_) => thread::sleep(Duration::from_millis(1)),
                     }
                 }
             }

@@ -37,6 +37,48 @@ fn one_rank_makes_another_call() {
 }
 
 #[test]
+fn a_mismatch_names_the_ranks_on_each_side() {
+    threads(6, |world| {
+        world.barrier().unwrap();
+        let outcome = world.allreduce(&mut vec![0f32; [4, 4, 5, 4, 5, 6][world.rank()]], Op::Sum);
+        let sides = [
+            "call 2 differs: rank 0, rank 1, rank 3 called allreduce(count 4,",
+            "but rank 2, rank 4 called allreduce(count 5,",
+            "but rank 5 called allreduce(count 6,",
+        ];
+        assert_fails(outcome, ErrorKind::Mismatch, &sides);
+    });
+}
+
+#[test]
+fn a_rank_that_only_sent_learns_when_it_finishes() {
+    let outcomes = threads(2, |world| {
+        sleep(Duration::from_millis(100 * world.rank() as u64));
+        world.broadcast(&mut [0u8; 8], world.rank()).and_then(|()| world.finish())
+    });
+    outcomes
+        .into_iter()
+        .for_each(|it| assert_fails(it, ErrorKind::Mismatch, &["call 1", "root 0", "root 1"]));
+}
+
+#[test]
+fn a_timeout_says_what_the_late_rank_did_last() {
+    let done = std::sync::Barrier::new(10);
+    threads(10, |world| {
+        world.allreduce(&mut [0u8; 3], Op::Max).unwrap();
+        world.set_timeout(Some(Duration::from_secs(1)));
+        let outcome = (world.rank() != 7).then(|| world.barrier());
+        done.wait();
+        let words = [
+            "for rank 7 in call 2, barrier",
+            "; rank 7 (pid",
+            "last finished call 1, allreduce(count 3, u8, max)",
+        ];
+        outcome.into_iter().for_each(|it| assert_fails(it, ErrorKind::Timeout, &words));
+    });
+}
+
+#[test]
 fn each_rank_waits_for_another_root() {
     threads(2, |world| {
         let outcome = world.broadcast(&mut [0u8; 8], 1 - world.rank());

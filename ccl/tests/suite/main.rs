@@ -11,6 +11,7 @@ mod results;
 mod split;
 
 // These hold on every transport, and start their own ranks.
+mod elastic;
 mod failures;
 mod joining;
 mod processes;

@@ -2,7 +2,7 @@
 
 use crate::support::{Child, assert_fails, die, processes, settings, signal, try_processes};
 use ccl::{ErrorKind, Op};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -19,6 +19,25 @@ fn every_survivor_names_the_rank_that_died() {
         });
         assert_eq!(survived, (0..size).map(|rank| rank != victim).collect::<Vec<_>>());
     }
+}
+
+/// Rank 0 comes only once the others have ended, and some of them wait for it alone.
+#[test]
+fn a_late_rank_does_not_hide_a_death() {
+    let (until_end, end) = std::io::pipe().unwrap();
+    let survived =
+        try_processes(10, &settings(&[("CCL_TIMEOUT", "10"), ("CCL_BARRIER", "tree")]), |world| match world
+            .rank()
+        {
+            0 => (&until_end).read_exact(&mut [0; 8]).unwrap(),
+            1 => die(),
+            _ => {
+                let outcome = world.barrier();
+                (&end).write_all(&[0]).unwrap();
+                assert_fails(outcome, ErrorKind::PeerLost, &["rank 1 (pid", "died"]);
+            }
+        });
+    assert_eq!(survived, Vec::from_iter((0..10).map(|rank| rank != 1)));
 }
 
 /// The child has all its parent's descriptors, and lives until the survivors have ended.

@@ -164,6 +164,23 @@ fn reading_other_processes_is_denied_after_joining() {
 /// Each rank is process 1 there, so reading "the peer" by its number would read oneself.
 #[test]
 fn ranks_in_separate_pid_namespaces() {
+    assert_eq!(in_pid_namespaces(run_lending_calls), [true; 2]);
+}
+
+#[test]
+fn a_death_in_another_pid_namespace_is_seen() {
+    let work = |world: &Communicator| {
+        if world.rank() == 1 {
+            // SAFETY: it touches no memory. The first process of a namespace ignores its own SIGKILL.
+            unsafe { libc::_exit(1) };
+        }
+        assert_fails(world.barrier(), ErrorKind::PeerLost, &["rank 1 (pid 1 on", "died"]);
+    };
+    assert_eq!(in_pid_namespaces(work), [true, false]);
+}
+
+/// Returns whether each of two ranks succeeded.
+fn in_pid_namespaces(work: impl Fn(&Communicator)) -> [bool; 2] {
     let id = UniqueId::new().unwrap();
     let start = |rank| {
         Child::fork(|| {
@@ -174,10 +191,10 @@ fn ranks_in_separate_pid_namespaces() {
             };
             assert!(entered, "this test needs root or user namespaces");
             let join = || Communicator::join_with(&id, rank, 2, &settings(&[LENDING])).unwrap();
-            assert!(Child::fork(|| run_lending_calls(&join())).succeeds());
+            assert!(Child::fork(|| work(&join())).succeeds());
         })
     };
-    assert_eq!([0, 1].map(start).map(Child::succeeds), [true; 2]);
+    [0, 1].map(start).map(Child::succeeds)
 }
 
 #[test]

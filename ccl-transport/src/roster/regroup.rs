@@ -1,0 +1,87 @@
+//! What ranks post while they move from one communicator to its successor. They need no link for it, so it works
+//! however many have failed.
+
+use super::Roster;
+use crate::id::{Addresses, UniqueId, Venue};
+use crate::join::point;
+use crate::key::Key;
+use bytemuck::{Pod, Zeroable};
+use ccl_core::{Rank, Result};
+
+/// How far a rank has got in moving. Successors are known by their [marks](Roster::mark), and 0 is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Posting {
+    /// The latest successor that it has joined.
+    pub joined: u64,
+    /// The successor that it has settled on.
+    pub chosen: u64,
+    /// Where it awaits other hosts.
+    port: u32,
+    is_shrinking: u32,
+}
+
+impl Posting {
+    /// Whether it will join nothing but the survivors.
+    pub fn is_shrinking(&self) -> bool {
+        self.is_shrinking != 0
+    }
+}
+
+impl Roster {
+    /// Tells this communicator from all others. It is the same on all its ranks, and never 0.
+    pub fn mark(&self) -> u64 {
+        bytemuck::pod_read_unaligned::<u64>(&self.key.name()[..8]) | 1
+    }
+
+    /// What `peer` has posted.
+    pub fn posting(&self, peer: Rank) -> Posting {
+        self.service_for(peer)
+            .map_or_else(|| self.lobby.records()[peer].posting.get(), |service| service.posting(peer))
+    }
+
+    /// Changes this rank's posting. Only one thread may at a time.
+    pub fn post(&self, change: impl FnOnce(&mut Posting)) {
+        let (before, mut posting) = (self.posting(self.rank), self.posting(self.rank));
+        change(&mut posting);
+        if posting != before {
+            self.own().posting.set(posting);
+            self.service.iter().for_each(|service| service.post(posting));
+        }
+    }
+
+    /// Posts that this rank will join nothing but the survivors.
+    pub fn post_shrinking(&self) {
+        self.post(|posting| posting.is_shrinking = 1);
+    }
+
+    /// If this rank is the first of `members` and they span hosts, it opens the point at which they will meet.
+    pub fn invite(&self, members: &[Rank]) -> Result<()> {
+        if members[0] == self.rank && self.spans_hosts(members) {
+            let port = point::expect(self.key_of(members))?;
+            self.post(|posting| posting.port = port.into());
+        }
+        Ok(())
+    }
+
+    /// The id with which `members` join. Ranks that name other members get another. `None` until they are invited.
+    pub fn successor_id(&self, members: &[Rank]) -> Option<UniqueId> {
+        let venue = match self.service.as_ref().filter(|_| self.spans_hosts(members)) {
+            None => Venue::OneHost,
+            Some(service) => {
+                let port = Some(self.posting(members[0]).port as u16).filter(|&port| port != 0)?;
+                Venue::Maker(Addresses::new(service.directory().addresses(members[0]).iter().copied(), port))
+            }
+        };
+        Some(UniqueId { key: self.key_of(members), venue })
+    }
+
+    fn key_of(&self, members: &[Rank]) -> Key {
+        self.key.derive(&[b"successor", bytemuck::cast_slice(members)])
+    }
+
+    fn spans_hosts(&self, members: &[Rank]) -> bool {
+        let is_here = |&member: &Rank| self.lobby.records()[member].arrival.get().is_some();
+        !members.iter().all(is_here)
+    }
+}

@@ -1,0 +1,114 @@
+//! How a communicator ends, and how a rank that is not waiting learns of it.
+
+use super::{Executor, blame, watch};
+use crate::Call;
+use ccl_core::{Error, ErrorKind, LogLevel, Result, Signature};
+use ccl_transport::{PeerState, TICK};
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
+
+/// How long a rank that is finishing waits for the others to make its last call.
+const LAST_CALL_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Executor {
+    #[inline(always)]
+    pub fn check_process(&self) -> Result<()> {
+        if self.roster.is_forked() {
+            return Err(Error::new(
+                ErrorKind::InvalidUsage,
+                "a forked child cannot use its parent's communicator",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        *self.timeout.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        *self.timeout.lock().unwrap_or_else(PoisonError::into_inner) = timeout;
+    }
+
+    pub fn status(&self) -> Result<()> {
+        let mut state = self.lock()?;
+        self.roster.failure_within(u64::MAX).map_or(Ok(()), Err)?;
+        state.links.take_in_all();
+        let strays =
+            (0..self.topology.size()).try_for_each(|peer| watch::check_strays(self, &state.links, peer));
+        drop(state);
+        strays.map_err(|error| self.fail(error))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.lock().is_err()
+    }
+
+    /// Fails a collective that some rank will never make, even if this one would only send.
+    #[cold]
+    pub(super) fn check_news(&self, call: &Call) -> Result<()> {
+        let mut state = self.lock()?;
+        let (job, number) = (state.check(self, call)?, state.counters.next_collective());
+        drop(state);
+        if job.collective.is_point_to_point() {
+            return Ok(());
+        }
+        let lost = |how| watch::lost(how, self.rank, format_args!("call {}, {}", number + 1, job.collective));
+        let error = self.roster.failure_within(number).or_else(|| self.roster.loss_within(number).map(lost));
+        error.map_or(Ok(()), |error| Err(self.fail(error)))
+    }
+
+    /// Compares a last call that has a root with that of the ranks on this host, and of the next rank wherever it is.
+    /// If any two ranks differ, some rank thus finds it.
+    pub fn compare_last_call(&self) -> Result<()> {
+        let (roster, started) = (&self.roster, Instant::now());
+        drop(self.lock()?);
+        let PeerState::Present(own) = roster.state(self.rank, false) else { return Ok(()) };
+        let last = own.started().checked_sub(1).and_then(|number| Some((number, own.call(number)?)));
+        let Some((number, signature)) = last.filter(|&(_, it)| Signature::is_rooted(it)) else {
+            return Ok(());
+        };
+        let host = &self.topology.hosts()[self.topology.host_of(self.rank)];
+        for peer in host.iter().copied().chain([(self.rank + 1) % self.topology.size()]) {
+            while matches!(roster.state(peer, true), PeerState::Present(it) if it.started() <= number)
+                && started.elapsed() < LAST_CALL_PATIENCE
+            {
+                roster.call_roll(TICK / 2);
+                std::thread::sleep((started.elapsed() / 8).max(Duration::from_micros(50)));
+            }
+            if let Some(theirs) = roster.activity(peer).call(number).filter(|&theirs| theirs != signature) {
+                return Err(self.fail(watch::calls_differ(number, (self.rank, signature), (peer, theirs))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the communicator, and tells the peers, who then stop reading this rank's buffers. Returns the first
+    /// error that ended it.
+    #[cold]
+    pub fn fail(&self, mut error: Error) -> Error {
+        if error.kind() == ErrorKind::Mismatch && !self.has_failed() {
+            // Another rank may have told the whole story already, or does so while this one looks.
+            let told = || self.roster.failure_within(u64::MAX).filter(|it| it.kind() == ErrorKind::Mismatch);
+            let found = told().or_else(|| blame::mismatch(&self.roster, self.rank));
+            error = told().or(found).unwrap_or(error);
+        }
+        self.end_with(error, |error| self.log.write(LogLevel::Error, error))
+    }
+
+    /// The same, with nothing logged.
+    pub fn end(&self, reason: Error) {
+        self.end_with(reason, |_| {});
+    }
+
+    fn end_with(&self, error: Error, report: impl FnOnce(&Error)) -> Error {
+        match self.lock() {
+            Ok(mut state) => {
+                self.roster.post_failure(&error);
+                report(&error);
+                state.failure.insert(error).clone()
+            }
+            Err(earlier) => earlier,
+        }
+    }
+}
