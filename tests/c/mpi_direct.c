@@ -97,7 +97,7 @@ static void matches_our_own(size_t which, onecclComm_t direct) {
 }
 
 static void what_mpi_lacks_is_ours(onecclComm_t direct) {
-    uint16_t one = 0x3f80, bf16_sum;
+    uint16_t one = rank < 2 ? 0x3f80 : 0, bf16_sum;
     int32_t twice = 2 * rank, mean;
     last_in_mpi = "";
     OK(onecclAllReduce(&one, &bf16_sum, 1, onecclBfloat16, onecclSum, direct, NULL));
@@ -105,7 +105,7 @@ static void what_mpi_lacks_is_ours(onecclComm_t direct) {
     OK(onecclGroupStart());
     OK(onecclAllReduce(&twice, &twice, 1, onecclInt32, onecclSum, direct, NULL));
     OK(onecclGroupEnd());
-    CHECK(bf16_sum == 0x4040 && mean == 2 && twice == 6 && strcmp(last_in_mpi, "") == 0);
+    CHECK(bf16_sum == 0x4000 && mean == ranks - 1 && twice == ranks * mean && strcmp(last_in_mpi, "") == 0);
 }
 
 static void a_mismatch_never_reaches_mpi(size_t which) {
@@ -120,7 +120,7 @@ int main(void) {
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    CHECK(ranks == 3);
+    CHECK(ranks >= 3 && ranks <= MOST_RANKS);
     world = join();
     for (size_t which = 0; which < LENGTH(names); which++) setenv(names[which][0], "direct", 1);
     onecclComm_t direct = join();

@@ -47,38 +47,40 @@ class Setup:
 
 
 def setups() -> Iterator[Setup]:
-    uneven, pair = (2, 1, 4, 2), (1, 1)
+    # Under a launcher every test has a job for five ranks, and those of OUT_OF_STEP for three.
+    uneven, five, three = (2, 1, 4, 2), (2, 1, 2), (1, 1, 1)
     yield Setup("tcp", "TCP", "", APART)
     yield Setup("tcp-hosts", "TCP", "", slots=uneven)
-    yield Setup("tcp-nics", "TCP", f"{CORE}|^processes::", {"CCL_MNIC": "global"}, (1, 1, 1), nics=2)
-    yield Setup("tcp-tiny", "TCP", OUT_OF_STEP, slots=pair, has_tiny_buffers=True)
+    yield Setup("tcp-nics", "TCP", f"{CORE}|^processes::", {"CCL_MNIC": "global"}, three, nics=2)
+    yield Setup("tcp-tiny", "TCP", OUT_OF_STEP, slots=three, has_tiny_buffers=True)
+    yield Setup("tcp-launched", "TCP", CORE, slots=(2, 2, 2, 2), launcher="mpich")
 
     for version, folder in zip(["ofi1", "ofi2"], os.environ["LIBFABRIC_FOLDERS"].splitlines(), strict=True):
         ofi: Variables = {"LD_LIBRARY_PATH": folder, "CCL_ATL_TRANSPORT": "ofi"}
         best = "libfabric's " + ("net" if version == "ofi1" else "tcp")
-        yield Setup(version, best, "^(failures|processes|resources|threads)::", {**ofi, **APART})
+        yield Setup(version, best, "^(crowds|failures|processes|resources|threads)::", {**ofi, **APART})
         yield Setup(f"{version}-hosts", best, "", ofi, uneven, "mpich")
-        yield Setup(f"{version}-tiny", best, OUT_OF_STEP, ofi, pair, "mpich", has_tiny_buffers=True)
-        yield Setup(f"{version}-nics", best, CORE, {**ofi, "CCL_MNIC": "global"}, (2, 1), "mpich", nics=2)
+        yield Setup(f"{version}-tiny", best, OUT_OF_STEP, ofi, three, "mpich", has_tiny_buffers=True)
+        yield Setup(f"{version}-nics", best, CORE, {**ofi, "CCL_MNIC": "global"}, five, "mpich", nics=2)
         shm = {**ofi, **APART, "FI_PROVIDER": "shm"}
-        yield Setup(f"{version}-shm", "libfabric's shm", CORE, shm, (3,), "mpich")
+        yield Setup(f"{version}-shm", "libfabric's shm", CORE, shm, (5,), "mpich")
         # No transport is named, so the provider that poses as RDMA must be preferred to TCP.
         strict: Variables = {"LD_LIBRARY_PATH": TARGET / "libfabric/strict", "LIBFABRIC_FOLDER": folder}
         strict = {**strict, "FI_PROVIDER": "tcp"}
-        yield Setup(f"{version}-strict", "libfabric's cxi", CORE, strict, (2, 1), "mpich")
+        yield Setup(f"{version}-strict", "libfabric's cxi", CORE, strict, five, "mpich")
 
     mpi: Variables = {"CCL_ATL_TRANSPORT": "mpi"}
     for launcher in ["openmpi", "mpich"]:
         guests = tuple(f"mpi_guest {level}" for level in range(4))
         yield Setup(launcher, "MPI", "", {**mpi, **APART}, (5,), launcher, programs=guests)
         direct = ("mpi_direct",)
-        yield Setup(f"{launcher}-hosts", "MPI", f"{CORE}|mpi", mpi, (2, 1), launcher, programs=direct)
+        yield Setup(f"{launcher}-hosts", "MPI", f"{CORE}|mpi", mpi, five, launcher, programs=direct)
         yield Setup(f"{launcher}-direct", "TCP", "^mpi", {}, (1, 2), launcher, programs=direct)
-        yield Setup(f"{launcher}-tiny", "MPI", OUT_OF_STEP, mpi, pair, launcher, has_tiny_buffers=True)
+        yield Setup(f"{launcher}-tiny", "MPI", OUT_OF_STEP, mpi, three, launcher, has_tiny_buffers=True)
     # This MPICH prefers UCX.
     mpi = {**mpi, "MPIR_CVAR_CH4_NETMOD": "ofi"}
-    yield Setup("mpich-ofi-hosts", "MPI", CORE, mpi, (2, 1), "mpich")
-    yield Setup("mpich-ofi-tiny", "MPI", OUT_OF_STEP, mpi, pair, "mpich", has_tiny_buffers=True)
+    yield Setup("mpich-ofi-hosts", "MPI", CORE, mpi, five, "mpich")
+    yield Setup("mpich-ofi-tiny", "MPI", OUT_OF_STEP, mpi, three, "mpich", has_tiny_buffers=True)
 
 
 @cache

@@ -36,21 +36,6 @@ fn calls_larger_than_the_cache() {
     }
 }
 
-#[test]
-fn seventy_ranks() {
-    ranks(70, |world| run_random(world, 40, 1 << 20));
-}
-
-#[test]
-fn sixty_four_processes() {
-    processes(64, |world| {
-        let (collective, data_type, op) = (Collective::Allreduce, DataType::F32, Op::Sum);
-        for count in [1, 5000, 300_000] {
-            Case { collective, data_type, op, root: 0, count, seed: 64 }.run(world);
-        }
-    });
-}
-
 /// Names `algorithm` for every collective that has a choice.
 fn naming(algorithm: Algorithm) -> Settings {
     let has_choice = Collective::ALL.iter().filter(|&&collective| Algorithm::of(collective).len() > 1);

@@ -12,6 +12,7 @@ mod split;
 
 // These hold on every transport, and start their own ranks.
 mod elastic;
+mod crowds;
 mod failures;
 mod joining;
 mod processes;

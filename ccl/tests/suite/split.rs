@@ -34,8 +34,8 @@ fn a_child_splits_again_and_outlives_its_parent() {
 /// On several hosts, some children span them and some don't.
 #[test]
 fn children_and_their_parent_take_turns() {
-    processes(7, |world| {
-        for colors in [[0, 1, 0, 1, 2, 0, 2], [0, 0, 0, 0, 1, 1, 1]] {
+    processes(5, |world| {
+        for colors in [[0, 1, 0, 1, 1], [0, 0, 1, 1, 1]] {
             let child = world.split(Some(colors[world.rank()]), world.rank() as i32 % 3).unwrap().unwrap();
             [&child, world, &child].into_iter().for_each(|each| run_random(each, 15, 1 << 20));
         }
