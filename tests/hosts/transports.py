@@ -58,7 +58,9 @@ def setups() -> Iterator[Setup]:
     for version, folder in zip(["ofi1", "ofi2"], os.environ["LIBFABRIC_FOLDERS"].splitlines(), strict=True):
         ofi: Variables = {"LD_LIBRARY_PATH": folder, "CCL_ATL_TRANSPORT": "ofi"}
         best = "libfabric's " + ("net" if version == "ofi1" else "tcp")
-        yield Setup(version, best, "^(crowds|failures|processes|resources|threads)::", {**ofi, **APART})
+        yield Setup(
+            version, best, "^(crowds|elastic|failures|processes|resources|threads)::", {**ofi, **APART}
+        )
         yield Setup(f"{version}-hosts", best, "", ofi, uneven, "mpich")
         yield Setup(f"{version}-tiny", best, OUT_OF_STEP, ofi, three, "mpich", has_tiny_buffers=True)
         yield Setup(f"{version}-nics", best, CORE, {**ofi, "CCL_MNIC": "global"}, five, "mpich", nics=2)
@@ -70,16 +72,18 @@ def setups() -> Iterator[Setup]:
         yield Setup(f"{version}-strict", "libfabric's cxi", CORE, strict, five, "mpich")
 
     mpi: Variables = {"CCL_ATL_TRANSPORT": "mpi"}
+    guests, direct = tuple(f"mpi_guest {level}" for level in range(4)), ("mpi_direct",)
     for launcher in ["openmpi", "mpich"]:
-        guests = tuple(f"mpi_guest {level}" for level in range(4))
         yield Setup(launcher, "MPI", "", {**mpi, **APART}, (5,), launcher, programs=guests)
-        direct = ("mpi_direct",)
         yield Setup(f"{launcher}-hosts", "MPI", f"{CORE}|mpi", mpi, five, launcher, programs=direct)
         yield Setup(f"{launcher}-direct", "TCP", "^mpi", {}, (1, 2), launcher, programs=direct)
         yield Setup(f"{launcher}-tiny", "MPI", OUT_OF_STEP, mpi, three, launcher, has_tiny_buffers=True)
-    # This MPICH prefers UCX.
+    # This MPICH prefers UCX. Otherwise it takes libfabric's `sockets`, which holds first messages back.
     mpi = {**mpi, "MPIR_CVAR_CH4_NETMOD": "ofi"}
-    yield Setup("mpich-ofi-hosts", "MPI", CORE, mpi, five, "mpich")
+    yield Setup(
+        "mpich-sockets", "MPI", "short_calls|take_turns|^mpi", mpi, five, "mpich", programs=(*guests, *direct)
+    )
+    mpi = {**mpi, "FI_PROVIDER": "tcp"}
     yield Setup("mpich-ofi-tiny", "MPI", OUT_OF_STEP, mpi, three, "mpich", has_tiny_buffers=True)
 
 

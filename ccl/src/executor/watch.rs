@@ -6,6 +6,7 @@ use super::{Executor, blame};
 use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Signature};
 use ccl_transport::fabric::mpi;
 use ccl_transport::{Links, PeerState, TICK, WARN_AFTER};
+use std::cell::OnceCell;
 use std::time::Duration;
 
 /// A broken link is blamed only after this long, in which news of its peer's death would have come.
@@ -22,27 +23,30 @@ const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)
 pub struct Watch {
     last_thorough: Duration,
     has_warned: bool,
+    first_fault: OnceCell<Duration>,
 }
 
 /// What to do about a wait now.
-pub struct Round {
+pub struct Round<'a> {
+    /// How long the wait had lasted when a link was first found broken.
+    first_fault: &'a OnceCell<Duration>,
     waited: Duration,
     is_thorough: bool,
     warns: bool,
 }
 
 impl Watch {
-    pub fn next_round(&mut self, waited: Duration) -> Round {
+    pub fn next_round(&mut self, waited: Duration) -> Round<'_> {
         let is_thorough = waited >= self.last_thorough + TICK;
         if is_thorough {
             self.last_thorough = waited;
         }
         let warns = waited >= WARN_AFTER && !std::mem::replace(&mut self.has_warned, true);
-        Round { waited, is_thorough, warns }
+        Round { first_fault: &self.first_fault, waited, is_thorough, warns }
     }
 }
 
-impl Round {
+impl Round<'_> {
     /// Fails if the call can never get what it now waits for, or has waited too long. Otherwise it returns how
     /// long the rank may sleep.
     pub fn examine(&self, executor: &Executor, pipeline: &Pipeline) -> Result<Duration> {
@@ -92,7 +96,9 @@ impl Round {
         let state = executor.roster.state(peer, self.is_thorough);
         let links = &mut executor.lock()?.links;
         if let PeerState::Present(activity) = &state {
-            links.fault(peer).filter(|_| self.waited >= FAULT_AFTER).map_or(Ok(()), lost)?;
+            let is_due =
+                |_: &String| self.waited >= *self.first_fault.get_or_init(|| self.waited) + FAULT_AFTER;
+            links.fault(peer).filter(is_due).map_or(Ok(()), lost)?;
             if collective.is_point_to_point() {
                 return Ok(());
             }

@@ -11,8 +11,8 @@ mod results;
 mod split;
 
 // These hold on every transport, and start their own ranks.
-mod elastic;
 mod crowds;
+mod elastic;
 mod failures;
 mod joining;
 mod processes;

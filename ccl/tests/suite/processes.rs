@@ -51,6 +51,8 @@ fn a_forked_child_does_not_hide_its_parents_death() {
         if world.rank() == 1 {
             drop(end.take());
             Child::fork_to_outlive(|| _ = (&until_end).read(&mut [0]));
+            // The others are asleep by then.
+            sleep(Duration::from_millis(700));
             die();
         }
         assert_fails(world.allreduce(&mut data, Op::Sum), ErrorKind::PeerLost, &["rank 1 (pid", "died"]);
