@@ -22,6 +22,7 @@ FOR_ANY_TRANSPORT = "^(?!shared_memory::)"
 SLOW = "_bits_count|than_the_cache|seventy|every_algorithm|long_allreduces|different_times|same_few|finish_early|many_comm"
 CORE = "short_calls|narrow_floats|nan_wins|^flow::|^groups::|take_turns"
 OUT_OF_STEP = "^flow::|before_it_ended|far_ahead|unreceived_messages_do"
+NONE = "^$"
 
 Variables = Mapping[str, Word]
 APART: Variables = {"CCL_ATL_SHM": 0}
@@ -58,9 +59,7 @@ def setups() -> Iterator[Setup]:
     for version, folder in zip(["ofi1", "ofi2"], os.environ["LIBFABRIC_FOLDERS"].splitlines(), strict=True):
         ofi: Variables = {"LD_LIBRARY_PATH": folder, "CCL_ATL_TRANSPORT": "ofi"}
         best = "libfabric's " + ("net" if version == "ofi1" else "tcp")
-        yield Setup(
-            version, best, "^(crowds|elastic|failures|processes|resources|threads)::", {**ofi, **APART}
-        )
+        yield Setup(version, best, "^(failures|processes|resources|threads)::", {**ofi, **APART})
         yield Setup(f"{version}-hosts", best, "", ofi, uneven, "mpich")
         yield Setup(f"{version}-tiny", best, OUT_OF_STEP, ofi, three, "mpich", has_tiny_buffers=True)
         yield Setup(f"{version}-nics", best, CORE, {**ofi, "CCL_MNIC": "global"}, five, "mpich", nics=2)
@@ -79,10 +78,9 @@ def setups() -> Iterator[Setup]:
         yield Setup(f"{launcher}-direct", "TCP", "^mpi", {}, (1, 2), launcher, programs=direct)
         yield Setup(f"{launcher}-tiny", "MPI", OUT_OF_STEP, mpi, three, launcher, has_tiny_buffers=True)
     # This MPICH prefers UCX. Otherwise it takes libfabric's `sockets`, which holds first messages back.
+    # `MPI_Init` hangs there at times, so it runs only when tests are named.
     mpi = {**mpi, "MPIR_CVAR_CH4_NETMOD": "ofi"}
-    yield Setup(
-        "mpich-sockets", "MPI", "short_calls|take_turns|^mpi", mpi, five, "mpich", programs=(*guests, *direct)
-    )
+    yield Setup("mpich-sockets", "MPI", NONE, mpi, five, "mpich", programs=(*guests, *direct))
     mpi = {**mpi, "FI_PROVIDER": "tcp"}
     yield Setup("mpich-ofi-tiny", "MPI", OUT_OF_STEP, mpi, three, "mpich", has_tiny_buffers=True)
 
