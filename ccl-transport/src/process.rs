@@ -5,8 +5,10 @@ use bytemuck::{Pod, Zeroable};
 use ccl_core::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A rank's process, as that rank describes it.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -37,14 +39,15 @@ impl Process {
 
     /// Whether `observer` can tell that a signal or a debugger has stopped this process.
     pub fn is_stopped(&self, observer: &Self) -> bool {
+        self.is_visible_to(observer) && matches!(self.state(), Some((b'T' | b't', _)))
+    }
+
+    /// The letter for its main thread's state, and its number of threads.
+    fn state(&self) -> Option<(u8, usize)> {
+        let stat = std::fs::read(format!("/proc/{}/stat", self.pid)).ok()?;
         // The state follows the program's name, which may hold anything.
-        let is_stopped = |stat: Vec<u8>| {
-            stat.rsplit(|&byte| byte == b')')
-                .next()
-                .is_some_and(|rest| matches!(rest, [b' ', b'T' | b't', ..]))
-        };
-        self.is_visible_to(observer)
-            && std::fs::read(format!("/proc/{}/stat", self.pid)).is_ok_and(is_stopped)
+        let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+        Some((fields.next()?.as_bytes()[0], fields.nth(16)?.parse().ok()?))
     }
 
     /// A secret that is new each time that a rank joins.
@@ -57,9 +60,17 @@ impl Process {
         let Some(pid) = Pid::from_raw(self.pid as i32).filter(|_| self.is_visible_to(observer)) else {
             return false;
         };
-        match pidfd_open(pid, PidfdFlags::empty()) {
+        // Linux before 5.3 lacks the call, as does valgrind 3.19, and some containers deny it.
+        static IS_REFUSED: AtomicBool = AtomicBool::new(false);
+        let opened =
+            if IS_REFUSED.load(Relaxed) { Err(Errno::NOSYS) } else { pidfd_open(pid, PidfdFlags::empty()) };
+        match opened {
             Ok(process) => {
                 poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+            }
+            Err(Errno::NOSYS | Errno::PERM) => {
+                IS_REFUSED.store(true, Relaxed);
+                test_kill_process(pid) == Err(Errno::SRCH) || self.state() == Some((b'Z', 1))
             }
             Err(error) => error == Errno::SRCH,
         }
