@@ -132,22 +132,36 @@ impl<T: AsRawFd> Drop for Private<T> {
 }
 
 /// A static of which a forked child gets a fresh one, whatever locks were held at the fork.
-pub struct PerProcess<T>(AtomicPtr<(Origin, T)>);
+#[derive(Default)]
+pub struct PerProcess<T>(AtomicPtr<Generation<T>>);
+
+struct Generation<T> {
+    origin: Origin,
+    value: T,
+    /// Keeps the parent's reachable, so that a leak checker does not report it.
+    _parent: *mut Self,
+}
 
 impl<T: Default + Sync> PerProcess<T> {
+    /// The value is made at its first use.
     pub const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()))
     }
 
+    /// This process's value.
     pub fn get(&self) -> &T {
         loop {
             let current = self.0.load(Acquire);
             // SAFETY: only leaked boxes are stored.
-            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|(origin, _)| origin.is_here()) {
-                return value;
+            if let Some(generation) = unsafe { current.as_ref() }.filter(|it| it.origin.is_here()) {
+                return &generation.value;
             }
-            let fresh = Box::leak(Box::new((Origin::here(), T::default())));
-            _ = self.0.compare_exchange(current, fresh, AcqRel, Acquire);
+            let fresh = Generation { origin: Origin::here(), value: T::default(), _parent: current };
+            let fresh = Box::into_raw(Box::new(fresh));
+            if self.0.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
+                // SAFETY: it was never shared.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
         }
     }
 }

@@ -5,9 +5,22 @@
 use crate::fork::Uninherited;
 use ccl_core::{Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow};
+use std::io;
 use std::thread::{self, JoinHandle};
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
+
+/// Starts a thread that blocks all signals, and so never takes one that is meant for the program.
+pub fn spawn_masked<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    // The thread inherits this mask.
+    let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let thread = thread::Builder::new().name(name.into()).spawn(work);
+    usual.thread_set_mask()?;
+    thread
+}
 
 /// A thread with one task, which may spawn local ones. Dropping it cancels them, and waits for the thread.
 pub struct Worker<T = ()>(Uninherited<Running<T>>);
@@ -31,12 +44,7 @@ impl<T: Send + 'static> Worker<T> {
                     _ = cancelled => None,
                 }
             };
-            // The thread inherits this mask, and so never takes a signal that is meant for the program.
-            let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-            let builder = thread::Builder::new().name(name.into());
-            let thread = builder.spawn(move || LocalSet::new().block_on(&runtime, run(task())));
-            usual.thread_set_mask()?;
-            thread
+            spawn_masked(name, move || LocalSet::new().block_on(&runtime, run(task())))
         };
         let thread = spawn().map_err(|error| Error::system("start a thread", error))?;
         Ok(Self(Uninherited::new(Running { cancel: Some(cancel), thread: Some(thread) })))

@@ -8,6 +8,8 @@ use ccl_core::{Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Settings, To
 use ccl_transport::fabric::mpi::Mpi;
 use ccl_transport::{Hooks, UniqueId};
 use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, panic, thread};
@@ -26,6 +28,7 @@ pub struct Communicator {
     pub(crate) former_ranks: Vec<Rank>,
     /// Held while it shrinks or grows.
     pub(crate) moving: Mutex<()>,
+    is_abandoned: AtomicBool,
 }
 
 impl Communicator {
@@ -66,14 +69,11 @@ impl Communicator {
         settings: &Settings,
         interrupt: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Self> {
-        check_size(size, device)?;
+        Self::check_place(device, rank, size)?;
         let mut settings = settings.clone();
         // GPUs have no network to be tried on.
         settings.network.isolates_ranks &= device.is_none();
         let settings = &settings;
-        if rank >= size {
-            return Err(Error::argument(format_args!("rank is {rank}, but the ranks are 0 to {}", size - 1)));
-        }
         let log = Arc::new(Log::open(settings, rank)?);
         let warnings = log.clone();
         let warn = Arc::new(move |line: String| warnings.write(LogLevel::Warn, line));
@@ -85,7 +85,17 @@ impl Communicator {
             executor,
             former_ranks: Vec::new(),
             moving: Mutex::default(),
+            is_abandoned: AtomicBool::new(false),
         })
+    }
+
+    /// Fails as joining would for a rank or size that cannot be.
+    pub fn check_place(device: Option<&Device>, rank: Rank, size: usize) -> Result<()> {
+        check_size(size, device)?;
+        if rank >= size {
+            return Err(Error::argument(format_args!("rank is {rank}, but the ranks are 0 to {}", size - 1)));
+        }
+        Ok(())
     }
 
     /// Joins another communicator with this one's settings, and on its GPU.
@@ -98,7 +108,8 @@ impl Communicator {
     ) -> Result<Self> {
         let mut settings = self.executor.settings.clone();
         settings.timeout = self.executor.timeout();
-        Self::join_unless(self.device(), id, rank, size, &settings, interrupt)
+        let interrupt = || self.check_wanted().and_then(|()| interrupt.map_or(Ok(()), |check| check()));
+        Self::join_unless(self.device(), id, rank, size, &settings, Some(&interrupt))
     }
 
     /// Joins the other processes that `ccl run`, mpirun, torchrun or srun started. Each time that all call it,
@@ -171,7 +182,7 @@ impl Communicator {
     /// If this rank's last collective had a root, it may have heard from nobody in it. It then also waits, for at
     /// most a second, to compare that call with the other ranks'.
     pub fn finish(&self) -> Result<()> {
-        self.gpu.iter().try_for_each(Attachment::wait)?;
+        self.gpu.iter().try_for_each(Attachment::wait).map_err(|error| self.executor.fail(error))?;
         self.executor.compare_last_call()?;
         self.status()
     }
@@ -187,11 +198,26 @@ impl Communicator {
     ///
     /// Once it returns, no call on host memory touches its buffers again, unless MPI is running one as `direct`.
     pub fn abort(&self) {
-        self.executor.fail(Error::new(ErrorKind::Aborted, format_args!("rank {} aborted", self.rank())));
+        self.executor.fail(self.aborted());
         self.gpu.iter().for_each(Attachment::stop);
     }
 
-    /// The same as part of something that is no failure, and so with nothing logged.
+    /// [`abort`](Self::abort) for a rank that will not go on. It also calls off this rank's
+    /// [`split`](Self::split), [`shrink`](Self::shrink) or [`grow`](Self::grow), now or later.
+    pub fn abandon(&self) {
+        self.abort();
+        self.is_abandoned.store(true, Relaxed);
+    }
+
+    pub(crate) fn check_wanted(&self) -> Result<()> {
+        if self.is_abandoned.load(Relaxed) { Err(self.aborted()) } else { Ok(()) }
+    }
+
+    fn aborted(&self) -> Error {
+        Error::new(ErrorKind::Aborted, format_args!("rank {} aborted", self.rank()))
+    }
+
+    /// Aborts as part of something that is no failure, and so with nothing logged.
     pub(crate) fn end(&self, reason: Error) {
         self.executor.end(reason);
         self.gpu.iter().for_each(Attachment::stop);

@@ -83,6 +83,7 @@ impl Communicator {
             None => Ok(()),
         };
         step.attempt(id, &everyone, size, check).or_else(|error| {
+            self.check_wanted()?;
             step.take_chosen().map_or_else(
                 || {
                     self.executor
@@ -136,6 +137,7 @@ impl<'a> Move<'a> {
         self.roster.post_shrinking();
         let limit = self.limit();
         loop {
+            self.old.check_wanted()?;
             // A rank that has chosen may leave at once, so its choice is looked for after its absence is seen.
             let members = self.survivors();
             if let Some(chosen) = self.take_chosen() {
@@ -192,6 +194,7 @@ impl<'a> Move<'a> {
         let go_on = |this: &Self| match this.chosen() {
             Some(_) => Err(Error::new(ErrorKind::Aborted, "the others have chosen")),
             None => {
+                this.old.check_wanted()?;
                 this.roster.call_roll(2 * PAUSE);
                 check(this)
             }

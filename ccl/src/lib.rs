@@ -54,3 +54,8 @@ pub use explain::{Explanation, Question};
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use launch::{is_launched, launch_variables, launched_as};
+
+/// For bindings to other languages, which must be as good a guest in their process as this crate is.
+pub mod guest {
+    pub use ccl_transport::{PerProcess, spawn_masked};
+}

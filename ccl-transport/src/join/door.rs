@@ -3,6 +3,7 @@
 //! The first rank to bind an abstract Unix socket, named after the id, becomes the host's *leader*. It makes the
 //! file and passes it to each *guest*. That the socket can be reached is what proves that two ranks share a host.
 
+use super::Hooks;
 use super::protocol::Hello;
 use crate::fork::Private;
 use crate::id::{UniqueId, Venue};
@@ -40,7 +41,7 @@ fn address(id: &UniqueId) -> Result<SocketAddr> {
 }
 
 /// Becomes the leader, or gets the file from it.
-pub fn knock(id: &UniqueId, hello: Hello) -> Result<Role> {
+pub fn knock(id: &UniqueId, hello: Hello, hooks: &Hooks) -> Result<Role> {
     let (started, fail) = (Instant::now(), |error| Error::system("meet the other ranks", error));
     let (address, mut pause) = (address(id)?, Duration::from_micros(100));
     loop {
@@ -54,7 +55,10 @@ pub fn knock(id: &UniqueId, hello: Hello) -> Result<Role> {
         let time_left = hello.timeout.saturating_sub(started.elapsed()).max(super::TICK);
         let (id, address) = (id.clone(), address.clone());
         let visit = async move || tokio::time::timeout(time_left, visit(&address, &id, hello)).await?;
-        match Worker::spawn("ccl-join", visit)?.finish() {
+        let visitor = Worker::spawn("ccl-join", visit)?;
+        // The leader may be stopped.
+        hooks.wait_until(|| visitor.is_finished())?;
+        match visitor.finish() {
             Ok(file) => return Ok(Role::Guest(file)),
             Err(error) if !is_passing(&error) => return Err(fail(error)),
             Err(error) if started.elapsed() >= hello.timeout => {
@@ -64,7 +68,7 @@ pub fn knock(id: &UniqueId, hello: Hello) -> Result<Role> {
                 );
                 return Err(Error::new(ErrorKind::Timeout, message));
             }
-            Err(_) => std::thread::sleep(pause),
+            Err(_) => hooks.check().map(|()| std::thread::sleep(pause))?,
         }
         pause = (2 * pause).min(super::TICK);
     }
@@ -160,7 +164,8 @@ mod tests {
     #[test]
     fn strangers_get_nothing_and_hold_nobody_up() {
         let id = UniqueId::local().unwrap();
-        let Ok(Role::Leader(door)) = knock(&id, hello(0)) else { panic!("the first must lead") };
+        let hooks = &Hooks { warn: Arc::new(drop), interrupt: None };
+        let Ok(Role::Leader(door)) = knock(&id, hello(0), hooks) else { panic!("the first must lead") };
         let (file, (admitted, guests)) = (Arc::new(tempfile::tempfile().unwrap()), mpsc::channel());
         let keep = move || door.keep(file, |_| true, move |hello| admitted.send(hello.claim.rank).unwrap());
         let _leader = Worker::spawn("leader", keep).unwrap();
@@ -175,7 +180,7 @@ mod tests {
         let other_job = Worker::spawn("other", async move || visit(&place, &other, hello(1)).await).unwrap();
         assert_eq!(other_job.finish().unwrap_err().kind(), PermissionDenied);
 
-        assert!(matches!(knock(&id, hello(2)), Ok(Role::Guest(_))));
+        assert!(matches!(knock(&id, hello(2), hooks), Ok(Role::Guest(_))));
         assert_eq!(guests.recv_timeout(hello(2).timeout), Ok(2));
         for mut stranger in [&babbler, &silent[0]] {
             stranger.set_read_timeout(Some(Duration::from_secs(20))).unwrap();

@@ -80,15 +80,19 @@ impl Hooks<'_> {
         if self.interrupt.is_some() { Duration::from_millis(1) } else { TICK }
     }
 
+    /// Goes before a wait that cannot be interrupted, and so returns at once if nothing can interrupt.
+    fn wait_until(&self, is_over: impl Fn() -> bool) -> Result<()> {
+        let started = Instant::now();
+        while self.interrupt.is_some() && !is_over() {
+            self.check()?;
+            std::thread::sleep((started.elapsed() / 8).min(self.tick()));
+        }
+        Ok(())
+    }
+
     /// Waits for a matter of courtesy to others, such as telling latecomers of a failure.
     fn linger(&self, is_over: impl Fn() -> bool) -> bool {
-        while self.interrupt.is_some() && !is_over() {
-            if self.check().is_err() {
-                return false;
-            }
-            std::thread::sleep(self.tick());
-        }
-        true
+        self.wait_until(is_over).is_ok()
     }
 }
 
@@ -141,7 +145,7 @@ fn join_as(
     let (process, token) = Process::current()?;
     let introduction = Introduction { process, placement: Placement::current() };
     let own = Hello { claim, timeout: settings.timeout.unwrap_or(JOIN_TIMEOUT), introduction };
-    let (file, door) = match door::knock(id, own)? {
+    let (file, door) = match door::knock(id, own, hooks)? {
         Role::Leader(door) => (Arc::new(Lobby::create(claim.size)?), Some(door)),
         Role::Guest(file) => (Arc::new(file), None),
     };

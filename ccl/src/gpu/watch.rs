@@ -27,9 +27,10 @@ struct Watched {
 impl Watchdog {
     pub fn start(executor: Arc<Executor>, monitor: Arc<Monitor>) -> Result<Self> {
         let (watched, (running, ended)) = (Watched { executor, monitor }, mpsc::channel());
-        let (for_thread, builder) = (watched.clone(), thread::Builder::new().name("ccl-gpu-watch".into()));
-        let thread = builder
-            .spawn(move || for_thread.watch(|| ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout)));
+        let for_thread = watched.clone();
+        let thread = ccl_transport::spawn_masked("ccl-gpu-watch", move || {
+            for_thread.watch(|| ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout))
+        });
         Ok(Self {
             watched,
             thread: Some((running, thread.map_err(|error| Error::system("start a thread", error))?)),

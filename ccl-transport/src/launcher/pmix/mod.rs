@@ -12,8 +12,8 @@ use ccl_core::{Error, Result};
 use deputy::Deputy;
 use library::{ALL_RANKS, Library, Process};
 use std::ffi::CString;
+use std::io;
 use std::sync::mpsc;
-use std::{io, thread};
 
 pub const RANK: &str = "PMIX_RANK";
 pub const SIZE: &str = "OMPI_COMM_WORLD_SIZE";
@@ -85,7 +85,7 @@ fn within<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().name("ccl-pmix".into()).spawn(move || _ = sender.send(work()))?;
+    crate::spawn_masked("ccl-pmix", move || _ = sender.send(work()))?;
     receiver.recv_timeout(deadline.time_left()?).map_err(io::Error::other)?
 }
 
