@@ -38,6 +38,7 @@ impl From<Cause> for Status {
             Cause::Error(ErrorKind::Device) => Self::FailureGPU,
             Cause::Error(_) => Self::Error,
             Cause::NotImplemented => Self::NotImplemented,
+            Cause::InProgress => Self::InProgress,
             Cause::Panic => Self::InternalError,
         }
     }

@@ -1,100 +1,20 @@
-//! Making, querying and destroying communicators.
+//! Querying and ending communicators.
 
-use super::codes::{Status, UNIQUE_ID_BYTES, guard};
-use super::config::Config;
-use ccl::{Communicator, UniqueId};
-use ccl_boundary::{Handle, Join, Out, Result, arguments};
-use std::ffi::{c_int, c_void};
+use super::codes::{Status, guard};
+use ccl_boundary::{Failure, Handle, Out, arguments};
+use std::ffi::c_int;
 
-/// `onecclUniqueId`: a [`UniqueId`], then zeros.
-#[repr(C)]
-pub struct PaddedId([u8; UNIQUE_ID_BYTES]);
+/// The former rank of one that has none.
+pub const NO_RANK: c_int = -1;
 
-#[unsafe(no_mangle)]
-extern "C" fn onecclGetUniqueId(mut id: Out<PaddedId>) -> Status {
-    guard("onecclGetUniqueId", || {
-        let PaddedId(bytes) = id.write("id", PaddedId([0; UNIQUE_ID_BYTES]))?;
-        bytes[..UniqueId::BYTES].copy_from_slice(&UniqueId::new()?.to_bytes());
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn onecclCommInitRank(comm: Out<Handle>, nranks: usize, id: PaddedId, rank: c_int) -> Status {
-    create("onecclCommInitRank", comm, || join(&id, rank, nranks))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn onecclCommInitRankConfig(
-    comm: Out<Handle>,
-    nranks: usize,
-    id: PaddedId,
-    rank: c_int,
-    config: *const Config,
-) -> Status {
-    create("onecclCommInitRankConfig", comm, || {
-        // SAFETY: The caller passes NULL or a config.
-        unsafe { Config::check(config) }?;
-        join(&id, rank, nranks)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn onecclCommInitFromEnv(comm: Out<Handle>) -> Status {
-    create("onecclCommInitFromEnv", comm, || Ok(Communicator::from_env()?))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn onecclCommInitFromMpi(comm: Out<Handle>, mpi_comm: *const c_void) -> Status {
-    create("onecclCommInitFromMpi", comm, || {
-        if mpi_comm.is_null() {
-            return Err(ccl::Error::argument("mpi_comm is NULL").into());
-        }
-        // SAFETY: The caller passes the address of an `MPI_Comm`.
-        Ok(unsafe { Communicator::from_mpi(mpi_comm) }?)
-    })
-}
-
-/// Checks `comm` before any peer is involved, and leaves NULL in it if joining fails.
-fn create(function: &str, mut comm: Out<Handle>, join: impl FnOnce() -> Result<Communicator>) -> Status {
-    guard(function, || {
-        let comm = comm.write("comm", Handle::NULL)?;
-        *comm = Handle::new(join()?)?;
-        Ok(())
-    })
-}
-
-fn join(id: &PaddedId, rank: c_int, nranks: usize) -> Result<Communicator> {
-    Ok(Communicator::join(&UniqueId::from_bytes(&id.0)?, arguments::natural("rank", rank)?, nranks)?)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn onecclCommSplit(
-    comm: Handle,
-    color: c_int,
-    key: c_int,
-    mut child: Out<Handle>,
-    config: *const Config,
-) -> Status {
-    guard("onecclCommSplit", || {
-        let child = child.write("child", Handle::NULL)?;
-        // SAFETY: The caller passes NULL or a config.
-        unsafe { Config::check(config) }?;
-        *child = Join::split(comm.share()?, arguments::color(color)?, key)?.run()?;
-        Ok(())
-    })
-}
-
-/// It frees nothing: calls on host memory hold no reference, so only the caller can know when they have left.
 #[unsafe(no_mangle)]
 extern "C" fn onecclCommAbort(comm: Handle) -> Status {
-    guard("onecclCommAbort", || comm.share().map(|communicator| communicator.abort()))
+    guard("onecclCommAbort", || comm.abort())
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn onecclCommFinalize(comm: Handle) -> Status {
-    // SAFETY: The caller keeps `comm` alive.
-    guard("onecclCommFinalize", || Ok(unsafe { comm.get() }?.status()?))
+extern "C" fn onecclCommFinalize(comm: Handle) -> Status {
+    guard("onecclCommFinalize", || comm.finalize())
 }
 
 #[unsafe(no_mangle)]
@@ -103,12 +23,19 @@ extern "C" fn onecclCommDestroy(comm: Handle) -> Status {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn onecclCommGetAsyncError(comm: Handle, mut result: Out<Status>) -> Status {
+extern "C" fn onecclCommGetAsyncError(comm: Handle, mut result: Out<Status>) -> Status {
     const FUNCTION: &str = "onecclCommGetAsyncError";
     guard(FUNCTION, || {
-        // SAFETY: The caller keeps `comm` alive.
-        let communicator = unsafe { comm.get() }?;
-        result.write("result", guard(FUNCTION, || Ok(communicator.status()?))).map(drop)
+        let status = comm.status()?;
+        result.write("result", guard(FUNCTION, || status)).map(drop)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclCommSetTimeout(comm: Handle, seconds: f64) -> Status {
+    guard("onecclCommSetTimeout", || {
+        comm.share()?.set_timeout(arguments::timeout("seconds", seconds)?);
+        Ok(())
     })
 }
 
@@ -116,13 +43,23 @@ unsafe extern "C" fn onecclCommGetAsyncError(comm: Handle, mut result: Out<Statu
 const _: () = assert!(ccl::MAX_RANKS <= c_int::MAX as usize);
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn onecclCommCount(comm: Handle, mut count: Out<c_int>) -> Status {
-    // SAFETY: The caller keeps `comm` alive.
-    guard("onecclCommCount", || count.write("count", unsafe { comm.get() }?.size() as c_int).map(drop))
+extern "C" fn onecclCommCount(comm: Handle, mut count: Out<c_int>) -> Status {
+    guard("onecclCommCount", || count.write("count", comm.place()?.1 as c_int).map(drop))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn onecclCommUserRank(comm: Handle, mut rank: Out<c_int>) -> Status {
-    // SAFETY: The caller keeps `comm` alive.
-    guard("onecclCommUserRank", || rank.write("rank", unsafe { comm.get() }?.rank() as c_int).map(drop))
+extern "C" fn onecclCommUserRank(comm: Handle, mut rank: Out<c_int>) -> Status {
+    guard("onecclCommUserRank", || rank.write("rank", comm.place()?.0 as c_int).map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclCommFormerRank(comm: Handle, rank: c_int, mut former: Out<c_int>) -> Status {
+    guard("onecclCommFormerRank", || {
+        let (member, rank) = (comm.share()?, arguments::natural("rank", rank)?);
+        let last = member.size() - 1;
+        if rank > last {
+            return Err(Failure::argument(format_args!("rank is {rank}, but the ranks are 0 to {last}")));
+        }
+        former.write("former", member.former_ranks().get(rank).map_or(NO_RANK, |&it| it as c_int)).map(drop)
+    })
 }

@@ -1,7 +1,7 @@
 //! A communicator's options.
 
-use ccl_boundary::config::{self, Head};
-use ccl_boundary::{Failure, Result};
+use ccl_boundary::config::{self, Head, Options};
+use ccl_boundary::{Failure, Result, arguments};
 use std::ffi::{c_char, c_int, c_uint};
 
 pub const PLUGIN_ANY: c_uint = 0;
@@ -24,26 +24,39 @@ pub struct Config {
     pub plugin: c_uint,
 }
 
+/// `onecclConfigExt_t`.
+#[repr(C)]
+pub struct Extended {
+    pub base: Config,
+    pub timeout: f64,
+}
+
 impl Config {
     /// Refuses a config that is malformed, or asks for behaviour that the communicator would not have. The
     /// sizes of GPU launches are only hints, and pass.
     ///
     /// # Safety
     /// `config` is NULL, or points to a `usize` and is valid for as many bytes as that says.
-    pub unsafe fn check(config: *const Self) -> Result {
-        let size = size_of::<Self>();
+    pub unsafe fn read(pointer: *const Self) -> Result<Options> {
+        const INITIALIZER: &str = "ONECCL_CONFIG_INITIALIZER";
         // SAFETY: Any bits are valid for a `Config`, and the caller vouches for the pointer.
-        let config = unsafe { config::read(config, size..=size, "ONECCL_CONFIG_INITIALIZER") }?;
-        config.as_ref().map_or(Ok(()), Self::check_fields)
+        let Some(config) = (unsafe { config::read(pointer, size_of::<Self>().., INITIALIZER) })? else {
+            return Ok(Options::default());
+        };
+        let mut options = Options::new(config.blocking)?;
+        if config.head.size != size_of::<Self>() {
+            let size = size_of::<Extended>();
+            // SAFETY: Likewise.
+            let extended = unsafe { config::read(pointer.cast::<Extended>(), size..=size, INITIALIZER) }?;
+            let seconds = extended.map(|it| it.timeout).filter(|&seconds| seconds != 0.0);
+            options.timeout = seconds.map(|it| arguments::timeout("config.timeout", it)).transpose()?;
+        }
+        config.check_fields().map(|()| options)
     }
 
     fn check_fields(&self) -> Result {
-        config::check_switch("blocking", self.blocking)?;
         config::check_switch("splitShare", self.split_share)?;
         config::check_switch("multiThreaded", self.multi_threaded)?;
-        if self.blocking == 0 {
-            return Err(Failure::not_implemented("config.blocking = 0"));
-        }
         if !self.net_name.is_null() {
             return Err(Failure::not_implemented("choosing a network by config.netName"));
         }

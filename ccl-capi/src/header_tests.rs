@@ -3,8 +3,9 @@
 //! `tests/c/run` compares the declared functions with those that the built library exports.
 
 use super::codes::{self, Status};
-use super::communicator::PaddedId;
-use super::config::{self, Config};
+use super::communicator::NO_RANK;
+use super::config::{self, Config, Extended};
+use super::joining::PaddedId;
 use ccl::DataType;
 use ccl_boundary::Handle;
 use ccl_boundary::arguments::NO_COLOR;
@@ -32,6 +33,7 @@ fn constants() {
         ("ONECCL_VERSION_CODE", codes::VERSION),
         ("ONECCL_CONFIG_UNDEF_INT", UNDEFINED),
         ("ONECCL_SPLIT_NOCOLOR", NO_COLOR),
+        ("ONECCL_NO_RANK", NO_RANK),
     ]);
     HEADER.assert([
         ("(unsigned)onecclPluginAny", config::PLUGIN_ANY),
@@ -56,5 +58,7 @@ fn layouts() {
         ("offsetof(onecclConfig_t, splitShare)", offset_of!(Config, split_share)),
         ("offsetof(onecclConfig_t, multiThreaded)", offset_of!(Config, multi_threaded)),
         ("offsetof(onecclConfig_t, plugin)", offset_of!(Config, plugin)),
+        ("sizeof(onecclConfigExt_t)", size_of::<Extended>()),
+        ("offsetof(onecclConfigExt_t, timeout)", offset_of!(Extended, timeout)),
     ]);
 }

@@ -1,8 +1,7 @@
 //! `libccl.so.2`: oneCCL's names and numbers, as `oneapi/ccl.h` and `oneapi/ccl_ext.h` declare them.
 //!
 //! Every `unsafe` function here has one contract, the headers': a pointer is NULL or valid for what the call
-//! does with it, and no thread destroys a communicator while another is inside a call on it. Enumerations
-//! arrive as plain integers, because C may pass any value.
+//! does with it. Enumerations arrive as plain integers, because C may pass any value.
 
 mod codes;
 mod collectives;
@@ -10,5 +9,6 @@ mod communicator;
 mod config;
 #[cfg(test)]
 mod header_tests;
+mod joining;
 mod library;
 mod not_implemented;

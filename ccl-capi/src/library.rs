@@ -32,7 +32,7 @@ extern "C" fn onecclGetErrorString(result: c_int) -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn onecclGetLastError(comm: Handle) -> *const c_char {
-    last_error::get("onecclGetLastError", comm.share())
+    last_error::get("onecclGetLastError", comm)
 }
 
 // Each new communicator reads the log settings, so these two have nothing to refresh.

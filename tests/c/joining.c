@@ -50,15 +50,16 @@ static void configs(void) {
     FAILS(JOIN_WITH(magic, 0), onecclInvalidArgument, "config.magic");
     FAILS(JOIN_WITH(blocking, 7), onecclInvalidArgument, "config.blocking is 7");
     FAILS(JOIN_WITH(plugin, (onecclPluginType_t)1), onecclInvalidArgument, "config.plugin");
-    FAILS(JOIN_WITH(blocking, 0), onecclNotImplemented, "config.blocking");
     FAILS(JOIN_WITH(netName, "verbs"), onecclNotImplemented, "config.netName");
     FAILS(JOIN_WITH(plugin, onecclNull), onecclNotImplemented, "config.plugin");
 }
 
 static void settings_are_read_at_each_join(void) {
+    onecclComm_t comm;
+    OK(onecclGetUniqueId(&id));
     CHECK(setenv("CCL_LOG_LEVEL", "loud", 1) == 0);
     onecclDebugInit();
-    FAILS(join_alone(NULL), onecclInvalidArgument, "CCL_LOG_LEVEL");
+    FAILS(onecclCommInitRank(&comm, 1, id, 0), onecclInvalidArgument, "CCL_LOG_LEVEL");
     CHECK(unsetenv("CCL_LOG_LEVEL") == 0);
     onecclResetDebugInit();
     OK(join_alone(NULL));

@@ -52,6 +52,8 @@ static void bad_arguments(void) {
     FAILS(ncclCommInitRankScalable(&comm, 1, 0, 0, &id, NULL), ncclInvalidArgument, "id_count is 0");
     FAILS(ncclCommInitAll(&comm, 9, NULL), ncclInvalidArgument, "count is 9");
     FAILS(ncclCommInitAll(NULL, 2, NULL), ncclInvalidArgument, "comms is NULL");
+    FAILS(ncclCommShrink(NULL, NULL, 0, &comm, NULL, 2), ncclInvalidArgument, "flags is 2");
+    FAILS(ncclCommShrink(NULL, NULL, 0, &comm, NULL, NCCL_SHRINK_ABORT), ncclInvalidArgument, "comm is NULL");
     FAILS(ncclMemFree(&id), ncclInvalidArgument, "not from ncclMemAlloc");
     FAILS(ncclBcast(NULL, 0, ncclInt, 0, NULL, NULL), ncclInvalidArgument, "ncclBcast: comm is NULL");
     FAILS(ncclBcast(NULL, 0, ncclNumTypes, 0, NULL, NULL), ncclInvalidArgument, "datatype is 12");
@@ -70,7 +72,6 @@ static void what_is_not_implemented(void) {
     FAILS(ncclAllReduce(NULL, NULL, 0, ncclFloat8e4m3, ncclSum, comm, NULL), ncclInvalidUsage, "8-bit float");
     MISSING(ncclRedOpCreatePreMulSum, NULL, NULL, ncclFloat, ncclScalarDevice, comm);
     MISSING(ncclRedOpDestroy, ncclSum, comm);
-    MISSING(ncclCommShrink, comm, NULL, 0, NULL, NULL, NCCL_SHRINK_DEFAULT);
     MISSING(ncclCommRevoke, comm, NCCL_REVOKE_DEFAULT);
     MISSING(ncclCommWindowRegister, comm, NULL, 0, NULL, NCCL_WIN_DEFAULT);
     MISSING(ncclCommWindowDeregister, comm, NULL);

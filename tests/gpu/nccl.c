@@ -108,8 +108,16 @@ static void prepare(Rank *rank, int number) {
     copy(rank, rank->in, rank->host);
 }
 
+static void nap(long milliseconds) { nanosleep(&(struct timespec){0, milliseconds * 1000000}, NULL); }
+
+/* Waits for a call that may have gone on in the background. */
+static void await(ncclResult_t result, ncclComm_t *comm) {
+    for (; result == ncclInProgress; nap(1)) OK(ncclCommGetAsyncError(*comm, &result));
+    OK(result);
+}
+
 static void release(Rank *rank) {
-    OK(ncclCommFinalize(rank->comm));
+    await(ncclCommFinalize(rank->comm), &rank->comm);
     OK(ncclCommDestroy(rank->comm));
     FAILS(ncclCommFinalize(rank->comm), ncclInvalidArgument, "was destroyed");
     OK(ncclMemFree(rank->in));
@@ -173,7 +181,7 @@ static void calls_that_do_nothing(Rank *r) {
 
 /* Ranks 2 and 0, in that order. */
 static void split_pair(Rank *r, ncclComm_t *pair) {
-    OK(ncclCommSplit(r->comm, r->number == 1 ? NCCL_SPLIT_NOCOLOR : 7, -r->number, pair, NULL));
+    await(ncclCommSplit(r->comm, r->number == 1 ? NCCL_SPLIT_NOCOLOR : 7, -r->number, pair, NULL), &r->comm);
     CHECK((*pair == NULL) == (r->number == 1));
 }
 
@@ -183,8 +191,6 @@ static void queue_on_pair(Rank *r, ncclComm_t pair) {
 }
 
 static void check_pair(Rank *r) { EXPECT(r, 2 * COUNT, input(i < COUNT ? 2 : 0, i % COUNT)); }
-
-static void nap(long milliseconds) { nanosleep(&(struct timespec){0, milliseconds * 1000000}, NULL); }
 
 static void *abort_soon(void *comm) {
     nap(300);
@@ -210,14 +216,35 @@ static void abort_a_stuck_call(Rank *r, ncclComm_t comm) {
     OK(ncclCommAbort(comm));
 }
 
+/* Ranks 0 and 2 go on without rank 1. With NCCL_SHRINK_ABORT, a call of theirs still waits for it. */
+static void shrink(Rank *r, int flags) {
+    ncclComm_t parent, rest;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    int excluded = 1;
+    OK(ncclCommSplit(r->comm, 0, 0, &parent, &config));
+    if (r->number != excluded) {
+        if (flags == NCCL_SHRINK_ABORT && r->number == 0) {
+            OK(ncclRecv(r->out, COUNT, ncclInt32, excluded, parent, r->stream));
+        }
+        OK(ncclCommShrink(parent, &excluded, 1, &rest, NULL, flags));
+        check_place(rest, r->number / 2, 2, r);
+        OK(ncclAllGather(r->in, r->out, COUNT, ncclInt32, rest, r->stream));
+        EXPECT(r, 2 * COUNT, input(i < COUNT ? 0 : 2, i % COUNT));
+    }
+    /* A split that makes nothing is a barrier on the host, after which no kernel waits while a rank frees. */
+    OK(ncclCommSplit(r->comm, NCCL_SPLIT_NOCOLOR, 0, &(ncclComm_t){NULL}, &config));
+    if (r->number != excluded) OK(ncclCommDestroy(rest));
+    OK(ncclCommDestroy(parent));
+}
+
 static void *play_rank(void *rank) {
     Rank *r = rank;
     ncclComm_t pair, doomed;
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER, blocking = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     prepare(r, (int)(r - ranks));
     if (r->number == 0) OK(ncclCommInitRank(&r->comm, RANKS, id, 0));
-    if (r->number == 1) OK(ncclCommInitRankConfig(&r->comm, RANKS, id, 1, &config));
+    if (r->number == 1) await(ncclCommInitRankConfig(&r->comm, RANKS, id, 1, &config), &r->comm);
     if (r->number == 2) OK(ncclCommInitRankScalable(&r->comm, RANKS, 2, 1, &id, NULL));
     check_place(r->comm, r->number, RANKS, r);
     if (r->number == 0) calls_that_do_nothing(r);
@@ -226,7 +253,9 @@ static void *play_rank(void *rank) {
     check_ring(r);
     split_pair(r, &pair);
     if (pair) queue_on_pair(r, pair), check_pair(r);
-    OK(ncclCommSplit(r->comm, 0, 0, &doomed, &config));
+    shrink(r, NCCL_SHRINK_DEFAULT);
+    shrink(r, NCCL_SHRINK_ABORT);
+    OK(ncclCommSplit(r->comm, 0, 0, &doomed, &blocking));
     abort_a_stuck_call(r, doomed);
     OK(ncclCommDestroy(pair));
     release(r);
@@ -289,6 +318,38 @@ static void one_thread_joining_in_a_group(void) {
     drive_all_ranks();
 }
 
+static void one_thread_joining_without_blocking(void) {
+    ncclComm_t comms[RANKS];
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclResult_t state;
+    int count;
+    config.blocking = 0;
+    OK(ncclGetUniqueId(&id));
+    select_gpu(&ranks[0]);
+    CHECK(ncclCommInitRankConfig(&comms[0], RANKS, id, 0, &config) == ncclInProgress);
+    OK(ncclCommGetAsyncError(comms[0], &state));
+    CHECK(state == ncclInProgress);
+    FAILS(ncclCommCount(comms[0], &count), ncclInvalidArgument, "not ready");
+    OK(ncclCommAbort(comms[0]));
+    FAILS(ncclCommGetAsyncError(comms[0], &state), ncclInvalidArgument, "was destroyed");
+
+    OK(ncclGetUniqueId(&id));
+    OK(ncclGroupStart());
+    EACH_RANK prepare(r, (int)(r - ranks)), OK(ncclCommInitRankConfig(&r->comm, RANKS, id, r->number, &config));
+    CHECK(ncclGroupEnd() == ncclInProgress);
+    EACH_RANK await(ncclInProgress, &r->comm);
+    OK(ncclGroupStart());
+    EACH_RANK OK(ncclCommSplit(r->comm, 0, 0, &comms[r->number], NULL));
+    CHECK(ncclGroupEnd() == ncclInProgress);
+    EACH_RANK await(ncclInProgress, &r->comm);
+    GROUP_OF_EACH_RANK(OK(ncclAllReduce(r->in, r->out, COUNT, ncclInt32, ncclSum, comms[r->number], r->stream)));
+    EACH_RANK CHECK(ncclCommFinalize(comms[r->number]) == ncclInProgress);
+    EACH_RANK await(ncclInProgress, &comms[r->number]);
+    EACH_RANK EXPECT(r, COUNT, sum(i));
+    EACH_RANK OK(ncclCommDestroy(comms[r->number]));
+    EACH_RANK release(r);
+}
+
 #define RUN(test) (test(), puts("ok     " #test), fflush(stdout))
 
 int main(void) {
@@ -297,5 +358,6 @@ int main(void) {
     RUN(ranks_as_threads);
     RUN(one_thread_with_init_all);
     RUN(one_thread_joining_in_a_group);
+    RUN(one_thread_joining_without_blocking);
     return 0;
 }

@@ -1,8 +1,9 @@
 //! The integers that mean the same in every face.
 
-use crate::{Failure, Result};
+use crate::{Failure, Handle, Result};
 use ccl::{DataType, Op, Rank};
 use std::ffi::c_int;
+use std::time::Duration;
 
 /// The colour of a rank that joins no child of a split.
 pub const NO_COLOR: c_int = -1;
@@ -38,4 +39,38 @@ pub fn natural(name: &str, value: c_int) -> Result<Rank> {
 /// A colour for [`ccl::Communicator::split`].
 pub fn color(color: c_int) -> Result<Option<u32>> {
     (color != NO_COLOR).then(|| Ok(natural("color", color)? as u32)).transpose()
+}
+
+/// A timeout. One that no job will live to see is none. `name` is the argument's.
+pub fn timeout(name: &str, seconds: f64) -> Result<Option<Duration>> {
+    match seconds {
+        1e9.. => Ok(None),
+        _ if seconds > 0.0 => Ok(Some(Duration::from_secs_f64(seconds))),
+        _ => Err(Failure::argument(format_args!("{name} is {seconds}, but must be above 0"))),
+    }
+}
+
+/// The ranks that a shrink of `parent` leaves out.
+///
+/// # Safety
+/// Unless it is NULL, `list` must have `count` elements.
+pub unsafe fn excluded(parent: Handle, list: *const c_int, count: c_int) -> Result<Vec<Rank>> {
+    let ((own, size), count) = (parent.place()?, natural("excluded_count", count)?);
+    if count >= size {
+        return Err(Failure::argument(format_args!("excluded_count is {count}, but there are {size} ranks")));
+    }
+    if count > 0 && list.is_null() {
+        return Err(Failure::argument("excluded is NULL"));
+    }
+    let check = |index| {
+        // SAFETY: The caller vouches for the length.
+        let rank = unsafe { list.add(index).read_unaligned() };
+        Rank::try_from(rank).ok().filter(|&rank| rank < size && rank != own).ok_or_else(|| {
+            let last = size - 1;
+            Failure::argument(format_args!(
+                "excluded[{index}] is {rank}, but must be another rank of 0 to {last}"
+            ))
+        })
+    };
+    (0..count).map(check).collect()
 }

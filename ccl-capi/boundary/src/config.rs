@@ -3,12 +3,30 @@
 use crate::{Failure, Result};
 use std::ffi::{c_int, c_uint};
 use std::ops::RangeBounds;
+use std::time::Duration;
 
 /// Shows that a structure came from its initialiser.
 pub const MAGIC: c_uint = 0xcafe_beef;
 
 /// The value of an option that was not set.
 pub const UNDEFINED: c_int = c_int::MIN;
+
+/// What a config asks of a new communicator. `None` leaves it to the parent, or else to the defaults.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Whether joining and finalising wait on the caller's thread.
+    pub is_blocking: Option<bool>,
+    /// As for [`ccl::Communicator::set_timeout`].
+    pub timeout: Option<Option<Duration>>,
+}
+
+impl Options {
+    /// Those of a config with this `blocking` field.
+    pub fn new(blocking: c_int) -> Result<Self> {
+        check_switch("blocking", blocking)?;
+        Ok(Self { is_blocking: Some(blocking != 0), timeout: None })
+    }
+}
 
 /// How every version of such a structure starts.
 #[repr(C)]

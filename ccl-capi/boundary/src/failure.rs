@@ -18,10 +18,12 @@ pub enum Cause {
     NotImplemented,
     /// A fault in the library.
     Panic,
+    /// No failure so far: the call goes on in the background.
+    InProgress,
 }
 
 /// A cause and its message, in one word so that a `Result` is returned in a register.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure(Box<(Cause, String)>);
 
 impl Failure {
@@ -45,8 +47,16 @@ impl Failure {
         Self::new(Cause::NotImplemented, format_args!("{feature} is not implemented"))
     }
 
+    pub(crate) fn in_progress() -> Self {
+        Self::new(Cause::InProgress, "")
+    }
+
+    pub(crate) fn is_in_progress(&self) -> bool {
+        self.0.0 == Cause::InProgress
+    }
+
     #[cold]
-    fn panic(payload: Box<dyn Any + Send>) -> Self {
+    pub(crate) fn panic(payload: Box<dyn Any + Send>) -> Self {
         let formatted = payload.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
         Self::new(Cause::Panic, format_args!("internal error: {message}"))
@@ -55,9 +65,10 @@ impl Failure {
     /// Makes this the thread's last error, under the name of the C function that met it.
     #[cold]
     pub fn record(self, function: &str) -> Cause {
-        let (cause, message) = *self.0;
-        last_error::set(&format!("{function}: {message}"));
-        cause
+        if !self.is_in_progress() {
+            last_error::set(&format!("{function}: {}", self.0.1));
+        }
+        self.0.0
     }
 }
 
@@ -71,10 +82,14 @@ impl From<Error> for Failure {
 /// Runs the body of a C function, and records its failure or panic.
 #[inline(always)]
 pub fn guard(function: &str, body: impl FnOnce() -> Result) -> std::result::Result<(), Cause> {
+    catch(body).map_err(|failure| failure.record(function))
+}
+
+/// Turns a panic into a failure.
+#[inline(always)]
+pub(crate) fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     // A communicator that a panic leaves half-changed refuses all later calls, so unwinding is safe.
-    panic::catch_unwind(AssertUnwindSafe(body))
-        .unwrap_or_else(|payload| Err(Failure::panic(payload)))
-        .map_err(|failure| failure.record(function))
+    panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| Err(Failure::panic(payload)))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Each thread's open group, which collects its calls until the outermost end.
 
-use super::{Failure, Handle, Join, Result};
+use super::{Failure, Handle, Join, Member, Result};
 use ccl::{Communicator, Group};
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
@@ -25,7 +25,7 @@ struct OpenGroup {
     /// Borrows from `communicators`, so it is declared, and dropped, first.
     calls: Group<'static>,
     /// Kept alive in case their handles are destroyed before the group ends.
-    communicators: Vec<Arc<Communicator>>,
+    communicators: Vec<Arc<Member>>,
     joins: Vec<Join>,
 }
 
@@ -54,7 +54,9 @@ pub fn start() {
 /// Ends one level, and at the outermost runs the joins and the calls. The group is closed even if they fail.
 pub fn end() -> Result {
     let Some(group) = end_level()? else { return Ok(()) };
-    Join::run_together(group.joins).and(group.calls.run().map_err(Failure::from))
+    // A call must not overtake a split of its communicator.
+    Join::start_together(group.joins, !group.communicators.is_empty())
+        .and(group.calls.run().map_err(Failure::from))
 }
 
 /// Ends one level, and at the outermost drops the joins and the calls.
@@ -62,15 +64,15 @@ pub fn discard() -> Result {
     end_level().map(drop)
 }
 
-/// Runs a join, or keeps it for the end of the open group.
-pub fn join(join: Join) -> Result<Handle> {
+/// [Starts](Join::start) a join, or keeps it for the end of the open group.
+pub fn join(join: Join, place: &mut Handle) -> Result {
     if !is_open() {
-        return join.run();
+        return join.start(place);
     }
+    *place = join.handle();
     with_open(|group| {
-        let handle = join.handle();
         group.joins.push(join);
-        Ok(handle)
+        Ok(())
     })
 }
 
@@ -97,7 +99,7 @@ pub(super) fn is_open() -> bool {
 /// Lets `add` put a call on `communicator` in the group. A call that is refused leaves the group as it was.
 #[inline(never)]
 pub(super) fn add(
-    communicator: &Arc<Communicator>,
+    communicator: &Arc<Member>,
     add: impl for<'a> FnOnce(&mut Group<'a>, &'a Communicator) -> ccl::Result<()>,
 ) -> Result {
     with_open(|group| {

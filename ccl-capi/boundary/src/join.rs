@@ -1,65 +1,199 @@
-//! Joins that one thread starts for several ranks, and that must therefore wait side by side.
+//! Making a communicator: on the caller's thread, beside other joins of that thread, or in the background.
 
-use crate::handle::Reservation;
-use crate::{Handle, Result};
-use ccl::{Communicator, Error};
+use crate::config::Options;
+use crate::ledger::{self, Entry};
+use crate::member::Task;
+use crate::table::Reservation;
+use crate::{Failure, Handle, Member, Result};
+use ccl::gpu::Device;
+use ccl::{Communicator, Error, ErrorKind, Rank, UniqueId};
 use std::sync::Arc;
-use std::{panic, thread};
 
-/// A communicator that is yet to be made. Its handle is known already, and is valid once the join has succeeded.
+/// Gives no communicator for a split with no colour.
+type Make = Box<dyn FnOnce(Handle) -> ccl::Result<Option<Communicator>> + Send>;
+
+/// A communicator that is yet to be made. Its handle is known already, and can be aborted.
 pub struct Join {
-    /// The communicator that it splits. Splits of one parent are its collectives, and keep their order.
-    parent: Option<usize>,
-    reservation: Option<Reservation>,
-    make: Box<dyn FnOnce() -> ccl::Result<Option<Communicator>> + Send>,
+    /// Joins with one parent are its collectives, and keep their order.
+    parent: Option<Arc<Member>>,
+    is_blocking: bool,
+    child: Option<Child>,
+    make: Make,
+    /// Marks the parent while this goes on in the background.
+    task: Option<Task>,
 }
 
 impl Join {
-    /// A join that `make` carries out.
+    /// A blocking join that `make` carries out.
     pub fn new(make: impl FnOnce() -> ccl::Result<Communicator> + Send + 'static) -> Result<Self> {
-        Ok(Self { parent: None, reservation: Some(Reservation::new()?), make: Box::new(|| make().map(Some)) })
+        let child = Some(Child::new(Handle::NULL)?);
+        Ok(Self { parent: None, is_blocking: true, child, make: Box::new(|_| make().map(Some)), task: None })
+    }
+
+    /// A call of [`Communicator::join_unless`], with the settings that are in the environment now.
+    pub fn with_id(
+        device: Option<Device>,
+        id: UniqueId,
+        rank: Rank,
+        size: usize,
+        options: Options,
+    ) -> Result<Self> {
+        Communicator::check_place(device.as_ref(), rank, size)?;
+        let mut settings = ccl::settings_from_env()?;
+        settings.timeout = options.timeout.unwrap_or(settings.timeout);
+        let make = Box::new(move |handle| {
+            let interrupt = || match ledger::is_joining(&ledger::lock(), handle) {
+                true => Ok(()),
+                false => Err(Error::new(ErrorKind::Aborted, format_args!("rank {rank} aborted"))),
+            };
+            Communicator::join_unless(device.as_ref(), &id, rank, size, &settings, Some(&interrupt)).map(Some)
+        });
+        let (is_blocking, child) = (options.is_blocking.unwrap_or(true), Some(Child::new(Handle::NULL)?));
+        Ok(Self { parent: None, is_blocking, child, make, task: None })
     }
 
     /// A call of [`Communicator::split`].
-    pub fn split(parent: Arc<Communicator>, color: Option<u32>, key: i32) -> Result<Self> {
+    pub fn split(parent: Handle, color: Option<u32>, key: i32, options: Options) -> Result<Self> {
+        Self::from_parent(parent, color.is_some(), options, move |parent| {
+            let child = parent.split(color, key)?;
+            child.iter().zip(options.timeout).for_each(|(child, timeout)| child.set_timeout(timeout));
+            Ok(child)
+        })
+    }
+
+    /// A shrink or grow that `make` carries out. The parent ends anyway, so it takes the timeout and passes it on.
+    pub fn successor(
+        parent: Handle,
+        options: Options,
+        make: impl FnOnce(&Communicator) -> ccl::Result<Communicator> + Send + 'static,
+    ) -> Result<Self> {
+        Self::from_parent(parent, true, options, move |parent| {
+            options.timeout.inspect(|&timeout| parent.set_timeout(timeout));
+            make(parent).map(Some)
+        })
+    }
+
+    fn from_parent(
+        handle: Handle,
+        has_child: bool,
+        options: Options,
+        make: impl FnOnce(&Communicator) -> ccl::Result<Option<Communicator>> + Send + 'static,
+    ) -> Result<Self> {
+        let parent = handle.share()?;
         Ok(Self {
-            parent: Some(Arc::as_ptr(&parent).addr()),
-            reservation: color.map(|_| Reservation::new()).transpose()?,
-            make: Box::new(move || parent.split(color, key)),
+            parent: Some(parent.clone()),
+            is_blocking: options.is_blocking.unwrap_or(parent.is_blocking),
+            child: has_child.then(|| Child::new(handle)).transpose()?,
+            make: Box::new(move |_| make(&parent)),
+            task: None,
         })
     }
 
     /// NULL for a split with no colour.
     pub fn handle(&self) -> Handle {
-        self.reservation.as_ref().map_or(Handle::NULL, Reservation::handle)
+        self.child.as_ref().map_or(Handle::NULL, |child| child.handle)
     }
 
-    /// Waits for the other ranks.
-    pub fn run(self) -> Result<Handle> {
-        let made = self.reservation.zip((self.make)()?);
-        Ok(made.map_or(Handle::NULL, |(reservation, communicator)| reservation.fill(communicator)))
+    /// Leaves the handle in `place`, or NULL if it fails. Then it waits for the other ranks, or is in progress.
+    pub fn start(self, place: &mut Handle) -> Result {
+        *place = self.handle();
+        let outcome = if self.is_blocking { self.run() } else { Self::start_together(vec![self], false) };
+        outcome.inspect_err(|failure| {
+            if !failure.is_in_progress() {
+                *place = Handle::NULL;
+            }
+        })
     }
 
-    /// Runs all to their ends, and returns the first error.
-    pub fn run_together(joins: Vec<Self>) -> Result {
+    /// Starts all side by side. It waits for those that block, or if `must_wait` for all, and returns the first
+    /// error. If any is left in the background it is in progress.
+    pub fn start_together(joins: Vec<Self>, must_wait: bool) -> Result {
         let mut queues = Vec::<Vec<Self>>::new();
-        for join in joins {
-            match queues.iter_mut().find(|queue| join.parent.is_some() && queue[0].parent == join.parent) {
+        let parent_of = |join: &Self| join.parent.as_ref().map(Arc::as_ptr);
+        for mut join in joins {
+            join.task = join.parent.as_ref().filter(|_| !join.is_blocking).map(Task::new);
+            match queues.iter_mut().find(|it| join.parent.is_some() && parent_of(&it[0]) == parent_of(&join))
+            {
                 Some(queue) => queue.push(join),
                 None => queues.push(vec![join]),
             }
         }
         let start = |queue: Vec<Self>| {
-            thread::Builder::new().spawn(|| queue.into_iter().try_for_each(|join| join.run().map(drop)))
+            let is_awaited = must_wait || queue.iter().any(|join| join.is_blocking);
+            (
+                crate::spawn("ccl-init", || queue.into_iter().map(Self::run).fold(Ok(()), Result::and)),
+                is_awaited,
+            )
         };
-        let mut outcome = Ok(());
-        for thread in Vec::from_iter(queues.into_iter().map(start)) {
-            outcome = outcome.and(match thread {
-                Ok(thread) => thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
-                Err(error) => Err(Error::system("start a thread", error).into()),
-            });
+        let (mut outcome, mut rest) = (Ok(()), Ok(()));
+        for (thread, is_awaited) in Vec::from_iter(queues.into_iter().map(start)) {
+            match thread {
+                Ok(_) if !is_awaited => rest = Err(Failure::in_progress()),
+                thread => outcome = outcome.and(thread.and_then(|it| it.join().map_err(Failure::panic)?)),
+            }
         }
-        outcome
+        outcome.and(rest)
+    }
+
+    fn run(self) -> Result {
+        let handle = self.handle();
+        let made = crate::catch(|| Ok((self.make)(handle)?));
+        match self.child {
+            Some(child) => {
+                child.settle(made.map(|it| it.expect("it has a colour")), self.is_blocking, self.task)
+            }
+            None => made.map(drop),
+        }
+    }
+}
+
+/// A handle that is joining. Dropping it unsettled ends the handle.
+struct Child {
+    handle: Handle,
+    reservation: Option<Reservation>,
+}
+
+impl Child {
+    fn new(parent: Handle) -> Result<Self> {
+        let reservation = Reservation::new()?;
+        ledger::lock().insert(reservation.handle(), Entry::Joining { parent });
+        Ok(Self { handle: reservation.handle(), reservation: Some(reservation) })
+    }
+
+    fn settle(mut self, made: Result<Communicator>, is_blocking: bool, task: Option<Task>) -> Result {
+        let mut ledger = ledger::lock();
+        // Under the lock, so that whoever sees either the parent or the child ready may use both.
+        drop(task);
+        match (made, ledger::is_joining(&ledger, self.handle)) {
+            (Ok(communicator), true) => {
+                ledger.remove(&self.handle);
+                self.reservation
+                    .take()
+                    .expect("it settles once")
+                    .fill(Member::new(communicator, is_blocking));
+                Ok(())
+            }
+            (Ok(communicator), false) => {
+                drop(ledger);
+                communicator.abort();
+                Ok(communicator.status()?)
+            }
+            (Err(failure), is_wanted) => {
+                if is_wanted && !is_blocking {
+                    ledger::bury(&mut ledger, self.handle, failure.clone(), None);
+                }
+                Err(failure)
+            }
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let mut ledger = ledger::lock();
+        if ledger::is_joining(&ledger, self.handle) {
+            ledger.remove(&self.handle);
+        }
     }
 }
 
@@ -67,11 +201,16 @@ impl Join {
 mod tests {
     use super::*;
     use crate::group;
-    use ccl::UniqueId;
+
+    fn queue(join: Result<Join>) -> Handle {
+        let mut handle = Handle::NULL;
+        group::join(join.unwrap(), &mut handle).unwrap();
+        handle
+    }
 
     fn in_a_group(joins: impl IntoIterator<Item = Result<Join>>) -> Vec<Handle> {
         group::start();
-        let handles = Vec::from_iter(joins.into_iter().map(|join| group::join(join.unwrap()).unwrap()));
+        let handles = Vec::from_iter(joins.into_iter().map(queue));
         assert!(handles.iter().all(|handle| handle.share().is_err()));
         group::end().unwrap();
         handles
@@ -85,11 +224,8 @@ mod tests {
             Join::new(move || Communicator::join(&id, rank, 3))
         }));
         let children = in_a_group(worlds.iter().zip([Some(0), None, Some(0)]).flat_map(|(world, color)| {
-            let world = world.share().unwrap();
-            [
-                Join::split(world.clone(), color, 0),
-                Join::split(world.clone(), Some(0), -(world.rank() as i32)),
-            ]
+            let (rank, options) = (world.place().unwrap().0 as i32, Options::default());
+            [Join::split(*world, color, 0, options), Join::split(*world, Some(0), -rank, options)]
         }));
         let place = |child: &Handle| child.share().ok().map(|child| (child.rank(), child.size()));
         let expected = [Some((0, 2)), Some((2, 3)), None, Some((1, 3)), Some((1, 2)), Some((0, 3))];
@@ -99,7 +235,7 @@ mod tests {
     #[test]
     fn a_failed_join_fails_its_group_and_leaves_a_dead_handle() {
         group::start();
-        let handle = group::join(Join::new(|| Communicator::join(&UniqueId::new()?, 1, 1)).unwrap()).unwrap();
+        let handle = queue(Join::new(|| Communicator::join(&UniqueId::new()?, 1, 1)));
         assert!(group::end().is_err() && handle.share().is_err() && handle.destroy().is_err());
     }
 }

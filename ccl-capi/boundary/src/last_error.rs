@@ -1,10 +1,8 @@
 //! The message of each thread's latest failure.
 
-use crate::{Result, guard};
-use ccl::Communicator;
+use crate::{Handle, guard};
 use std::cell::Cell;
 use std::ffi::c_char;
-use std::sync::Arc;
 
 const CAPACITY: usize = 2048;
 
@@ -24,9 +22,9 @@ pub(crate) fn set(message: &str) {
 /// The message as a C string, which is valid until this thread ends.
 ///
 /// A thread that only watches a communicator has no failure of its own, and gets that of `watched`, if it is one.
-pub fn get(function: &str, watched: Result<Arc<Communicator>>) -> *const c_char {
-    if let (0, Ok(communicator)) = (MESSAGE.get()[0], watched) {
-        _ = guard(function, || Ok(communicator.status()?));
+pub fn get(function: &str, watched: Handle) -> *const c_char {
+    if MESSAGE.get()[0] == 0 {
+        _ = guard(function, || watched.status().unwrap_or(Ok(())));
     }
     MESSAGE.with(Cell::as_ptr).cast()
 }

@@ -15,11 +15,22 @@ mod handle;
 pub mod header_check;
 mod join;
 pub mod last_error;
+mod ledger;
+mod member;
 mod out;
 mod request;
+mod table;
 
 pub use failure::{Cause, Failure, Result, guard};
 pub use handle::Handle;
 pub use join::Join;
+pub use member::Member;
 pub use out::Out;
 pub use request::Request;
+
+use failure::catch;
+use std::thread::JoinHandle;
+
+fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    Ok(ccl::guest::spawn_masked(name, work).map_err(|error| ccl::Error::system("start a thread", error))?)
+}

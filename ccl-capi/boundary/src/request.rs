@@ -57,12 +57,12 @@ impl Request {
     ///
     /// # Safety
     /// Buffers that are not NULL must meet the terms of [`Call::from_raw`] until the call has run. Counts that
-    /// are not NULL must have an entry for each rank. The handle must not be destroyed before this returns.
+    /// are not NULL must have an entry for each rank.
     #[inline(always)]
     pub unsafe fn run(&self, data_type: DataType, op: Op) -> Result {
-        // SAFETY: The caller vouches for the handle, the counts and the buffers.
+        let communicator = self.comm.visit()?;
+        // SAFETY: The caller vouches for the counts and the buffers.
         unsafe {
-            let communicator = self.comm.get()?;
             let shape = self.shape(&communicator, data_type, op)?;
             // Built on each path, so that the fast one keeps it in registers until it needs it.
             let call = || Call::from_raw(shape, self.send.cast(), self.recv.cast());
@@ -79,7 +79,7 @@ impl Request {
     /// # Safety
     /// As for [`Communicator::enqueue`]. Counts that are not NULL must have an entry for each rank.
     pub unsafe fn enqueue(&self, data_type: DataType, op: Op, stream: StreamHandle) -> Result {
-        let communicator = self.comm.share()?;
+        let communicator = self.comm.visit()?;
         // SAFETY: The caller vouches for the counts, the buffers and the stream.
         unsafe {
             let call =

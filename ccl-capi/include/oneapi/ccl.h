@@ -7,7 +7,7 @@
  * NULL pointers, unknown enumerators, ranks out of range and destroyed communicators are all such failures. A
  * pointer that is not NULL must be valid for what the function does with it.
  *
- * Any thread may call any function, but none may destroy a communicator while another is inside a call on it.
+ * Any thread may call any function.
  */
 #ifndef CCL_RS_ONEAPI_CCL_H
 #define CCL_RS_ONEAPI_CCL_H
@@ -55,30 +55,43 @@ onecclResult_t onecclGetUniqueId(onecclUniqueId *id);
  */
 onecclResult_t onecclCommInitRank(onecclComm_t *comm, size_t nranks, onecclUniqueId id, int rank);
 
-/** onecclCommInitRank() with options. A NULL `config` means the defaults. */
+/** onecclCommInitRank() with options. A NULL `config` means the defaults.
+ *
+ * With `blocking = 0` it gives the handle and returns onecclInProgress at once. onecclCommGetAsyncError() gives the
+ * same until joining has ended, and then its outcome. Until then the handle may only be aborted or destroyed.
+ */
 onecclResult_t onecclCommInitRankConfig(onecclComm_t *comm, size_t nranks, onecclUniqueId id, int rank,
                                         const onecclConfig_t *config);
 
 /** Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by rank in `comm`.
  *
  * All ranks of `comm` call it, and it waits for them, even inside a group. A color is not negative, or is
- * ONECCL_SPLIT_NOCOLOR, which leaves NULL in `*child`. A NULL `config` means the defaults.
+ * ONECCL_SPLIT_NOCOLOR, which leaves NULL in `*child`. A NULL `config` means the options of `comm`.
+ *
+ * If the child doesn't block, it returns onecclInProgress, and both communicators are in progress until it is done.
  */
 onecclResult_t onecclCommSplit(onecclComm_t comm, int color, int key, onecclComm_t *child, onecclConfig_t *config);
 
-/** Ends `comm` without waiting. Other threads' calls on it fail, and so do those of ranks that wait for this one.
+/** Ends `comm`, or its joining, without waiting. Other threads' calls on it fail and no longer touch their buffers,
+ * and the calls of ranks that wait for this one fail too.
  *
- * It does not free `comm`: call onecclCommDestroy() once those threads have returned.
+ * Its memory, sockets and threads go as soon as those calls have returned. The handle still gives the error, so
+ * onecclCommDestroy() may follow, but need not. Aborting a child that is still joining also ends its parent.
  */
 onecclResult_t onecclCommAbort(onecclComm_t comm);
 
-/** Returns the error that ended `comm`, if one has. It is optional, and does not replace onecclCommDestroy(). */
+/** Returns the error that ended `comm`, if one has. It is optional, and does not replace onecclCommDestroy().
+ *
+ * After a collective with a root it waits up to a second, to compare that call with the other ranks'. If `comm`
+ * doesn't block it returns onecclInProgress, and onecclCommGetAsyncError() gives the outcome.
+ */
 onecclResult_t onecclCommFinalize(onecclComm_t comm);
 
-/** Frees `comm`, failed or not, without waiting for other ranks. Calls already in an open group still run. */
+/** Frees `comm`, failed or not, without waiting for other ranks. Calls that other threads are in, or that are
+ * in an open group, still run. If `comm` is still joining, it is aborted. */
 onecclResult_t onecclCommDestroy(onecclComm_t comm);
 
-/** Gives onecclSuccess, or the error that ended `comm`, whose message onecclGetLastError() then has. */
+/** Gives onecclSuccess, onecclInProgress, or the error that ended `comm`, whose message onecclGetLastError() then has. */
 onecclResult_t onecclCommGetAsyncError(onecclComm_t comm, onecclResult_t *result);
 
 /** Gives the number of ranks. */

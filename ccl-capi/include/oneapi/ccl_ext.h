@@ -19,6 +19,20 @@
 #define onecclUint16 ((onecclDataType_t)0x1001)
 #endif
 
+/** A config with further options. Start from ONECCL_CONFIG_EXT_INITIALIZER, and pass the address of `base`. */
+typedef struct {
+    onecclConfig_t base;
+    /** As for onecclCommSetTimeout(), and it also limits joining, except in a split. 0 leaves it as it would be. */
+    double timeout;
+} onecclConfigExt_t;
+
+#define ONECCL_CONFIG_EXT_INITIALIZER                                                                      \
+    {{sizeof(onecclConfigExt_t), 0xcafebeef, ONECCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, \
+      INT_MIN, INT_MIN, onecclPluginAny}, 0}
+
+/** What onecclCommFormerRank() gives for a rank that has none. */
+#define ONECCL_NO_RANK (-1)
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -30,6 +44,32 @@ onecclResult_t onecclCommInitFromEnv(onecclComm_t *comm);
 /** Joins the other ranks of the `MPI_Comm` at `mpi_comm`, with the same numbers. All of them must call it, after
  * MPI_Init(). If it fails, `*comm` is NULL. */
 onecclResult_t onecclCommInitFromMpi(onecclComm_t *comm, const void *mpi_comm);
+
+/** Ends `comm`, and joins a new communicator of its ranks that have not died, left or aborted, in the same order.
+ *
+ * All of those call it, usually because a call failed. `excluded` names live ranks to leave out too: they must not
+ * call it, and all others must name the same. It waits like onecclCommInitRankConfig(), and a NULL `config` means
+ * the options of `comm`. Other threads' calls on `comm` fail. Destroy `comm` afterwards, and don't abort it before.
+ */
+onecclResult_t onecclCommShrink(onecclComm_t comm, const int *excluded, int excluded_count, onecclComm_t *child,
+                                const onecclConfig_t *config);
+
+/** Ends `comm`, and joins a new communicator of `nranks`, in which its ranks keep their numbers.
+ *
+ * All of them call it with the same new `id`, which newcomers pass to onecclCommInitRank() as the further ranks. If
+ * a rank dies meanwhile, or a newcomer doesn't come in time, it warns and shrinks instead: check the child's count.
+ * Otherwise it is like onecclCommShrink().
+ */
+onecclResult_t onecclCommGrow(onecclComm_t comm, size_t nranks, onecclUniqueId id, onecclComm_t *child,
+                              const onecclConfig_t *config);
+
+/** Gives the number that `rank` had before the shrink or grow that made `comm`. It gives ONECCL_NO_RANK if `rank`
+ * or the caller is a newcomer, and for any other communicator. */
+onecclResult_t onecclCommFormerRank(onecclComm_t comm, int rank, int *former);
+
+/** Sets how long a call on `comm` may wait without progress before it fails, in place of CCL_TIMEOUT. `seconds` is
+ * above 0, and may be INFINITY. It holds at once, on this rank only, and for communicators made from `comm`. */
+onecclResult_t onecclCommSetTimeout(onecclComm_t comm, double seconds);
 
 /** Completes once every rank has called it. */
 onecclResult_t onecclBarrier(onecclComm_t comm, void *stream);

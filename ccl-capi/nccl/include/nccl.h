@@ -45,7 +45,7 @@ typedef enum {
     ncclInvalidArgument,    /**< Nothing was sent, and the communicator still works. */
     ncclInvalidUsage,       /**< Ranks made different calls, or the call is out of place or not implemented. */
     ncclRemoteError,        /**< A rank died, left or aborted. */
-    ncclInProgress,         /**< Never returned. */
+    ncclInProgress,         /**< It goes on in the background: see ncclCommGetAsyncError(). */
     ncclNumResults
 } ncclResult_t;
 
@@ -89,7 +89,7 @@ typedef struct {
 typedef struct {
     size_t size;
     unsigned magic, version;
-    /** 0 or 1. Either way a call has finished its work on the host when it returns. */
+    /** 1 by default. With 0, joining, splitting, shrinking and finalising return ncclInProgress. */
     int blocking;
     /* The rest are ignored. */
     int cgaClusterSize, minCTAs, maxCTAs;
@@ -150,7 +150,11 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
  */
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId id, int rank);
 
-/** ncclCommInitRank() with options. A NULL `config` means the defaults. */
+/** ncclCommInitRank() with options. A NULL `config` means the defaults.
+ *
+ * With `blocking = 0` it, or the group's end, returns ncclInProgress at once. ncclCommGetAsyncError() gives the
+ * same until joining has ended, and then its outcome. Until then the handle may only be aborted or destroyed.
+ */
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId id, int rank, ncclConfig_t *config);
 
 /** ncclCommInitRankConfig() with the first of `ids`, which must be the same on all ranks. */
@@ -163,20 +167,33 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int count, const int *devices);
 /** Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by rank in `comm`.
  *
  * All ranks of `comm` call it, and it waits like ncclCommInitRank(). A color is not negative, or is
- * NCCL_SPLIT_NOCOLOR, which leaves NULL in `*child`.
+ * NCCL_SPLIT_NOCOLOR, which leaves NULL in `*child`. A NULL `config` means the options of `comm`. If the child
+ * doesn't block, both communicators are in progress until it is done.
  */
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *child, ncclConfig_t *config);
 
-/** Waits for the calls on `comm` that are not in graphs, and returns the error that ended it, if one has. */
+/** Ends `comm`, and joins a new communicator of its ranks, in order, without the `excluded` and any that have gone.
+ *
+ * All the others call it with the same list, and it waits like ncclCommSplit(). With NCCL_SHRINK_DEFAULT it first
+ * waits for the calls on `comm`, and with NCCL_SHRINK_ABORT they give up. Destroy or abort `comm` afterwards.
+ */
+#define NCCL_SHRINK_DEFAULT 0
+#define NCCL_SHRINK_ABORT 1
+ncclResult_t ncclCommShrink(ncclComm_t comm, int *excluded, int excluded_count, ncclComm_t *child,
+                            ncclConfig_t *config, int flags);
+
+/** Waits for the calls on `comm` that are not in graphs, and returns the error that ended it, if one has. If `comm`
+ * doesn't block it returns ncclInProgress, and ncclCommGetAsyncError() gives the outcome. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 
 /** Waits for the calls on `comm` that are not in graphs, and frees it. Freeing waits for the GPU's other kernels. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 
-/** Ends and frees `comm`. Its kernels and other threads' calls on it give up, as do ranks that wait for this one. */
+/** Ends and frees `comm`, even while it joins. Its kernels and other threads' calls on it give up, as do ranks that
+ * wait for this one. Aborting a child that is still joining also ends its parent. */
 ncclResult_t ncclCommAbort(ncclComm_t comm);
 
-/** Gives ncclSuccess, or the error that ended `comm`, whose message ncclGetLastError() then has. */
+/** Gives ncclSuccess, ncclInProgress, or the error that ended `comm`, whose message ncclGetLastError() then has. */
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *result);
 
 /** Give the number of ranks, the caller's rank, and its GPU. */
@@ -280,12 +297,8 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
                                       ncclScalarResidence_t residence, ncclComm_t comm);
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 
-/** Not implemented: going on without some ranks. */
-#define NCCL_SHRINK_DEFAULT 0
-#define NCCL_SHRINK_ABORT 1
+/** Not implemented: stopping a communicator's calls, and keeping it. */
 #define NCCL_REVOKE_DEFAULT 0
-ncclResult_t ncclCommShrink(ncclComm_t comm, int *excluded, int excluded_count, ncclComm_t *child,
-                            ncclConfig_t *config, int flags);
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags);
 
 /** Not implemented: opens a buffer of each rank to the others. */

@@ -31,6 +31,7 @@ impl From<Cause> for Status {
             Cause::Error(ErrorKind::PeerLost | ErrorKind::Aborted) => Self::RemoteError,
             Cause::Error(ErrorKind::Device) => Self::UnhandledCudaError,
             Cause::Error(_) => Self::SystemError,
+            Cause::InProgress => Self::InProgress,
             Cause::Panic => Self::InternalError,
         }
     }

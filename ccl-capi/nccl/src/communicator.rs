@@ -7,7 +7,7 @@ use std::ffi::c_int;
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommFinalize(comm: Handle) -> Status {
-    unless_null("ncclCommFinalize", comm, || Ok(comm.share()?.finish()?))
+    unless_null("ncclCommFinalize", comm, || comm.finalize())
 }
 
 #[unsafe(no_mangle)]
@@ -18,7 +18,7 @@ extern "C" fn ncclCommDestroy(comm: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommAbort(comm: Handle) -> Status {
     unless_null("ncclCommAbort", comm, || {
-        comm.share()?.abort();
+        comm.abort()?;
         comm.destroy()
     })
 }
@@ -32,8 +32,8 @@ fn unless_null(function: &str, comm: Handle, end: impl FnOnce() -> Result) -> St
 extern "C" fn ncclCommGetAsyncError(comm: Handle, mut result: Out<Status>) -> Status {
     const FUNCTION: &str = "ncclCommGetAsyncError";
     guard(FUNCTION, || {
-        let communicator = comm.share()?;
-        result.write("result", guard(FUNCTION, || Ok(communicator.status()?))).map(drop)
+        let status = comm.status()?;
+        result.write("result", guard(FUNCTION, || status)).map(drop)
     })
 }
 
@@ -61,5 +61,5 @@ fn query(
     mut out: Out<c_int>,
     ask: fn(&Communicator) -> usize,
 ) -> Status {
-    guard(function, || out.write(name, ask(&*comm.share()?) as c_int).map(drop))
+    guard(function, || out.write(name, ask(comm.share()?.as_ref()) as c_int).map(drop))
 }

@@ -1,7 +1,7 @@
 //! The structures that grow from one version of NCCL to the next. Only their first fields are used.
 
 use ccl_boundary::Result;
-use ccl_boundary::config::{self, Head};
+use ccl_boundary::config::{self, Head, Options};
 use std::ffi::c_int;
 
 /// The start of `ncclConfig_t`. Its other options only tune.
@@ -19,14 +19,12 @@ pub struct SimInfo {
 }
 
 impl Config {
-    /// A communicator that need not block may still do so, so either choice passes.
-    ///
     /// # Safety
     /// `config` is NULL, or points to a `usize` and is valid for as many bytes as that says.
-    pub unsafe fn check(config: *const Self) -> Result {
+    pub unsafe fn read(config: *const Self) -> Result<Options> {
         // SAFETY: Any bits are valid for a `Config`, and the caller vouches for the pointer.
         let config = unsafe { config::read(config, size_of::<Self>().., "NCCL_CONFIG_INITIALIZER") }?;
-        config.map_or(Ok(()), |config| config::check_switch("blocking", config.blocking))
+        config.map_or(Ok(Options::default()), |config| Options::new(config.blocking))
     }
 }
 

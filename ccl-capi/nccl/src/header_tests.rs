@@ -2,7 +2,7 @@
 
 use crate::codes::{self, Status};
 use crate::config::{Config, SimInfo};
-use crate::joining::Id;
+use crate::joining::{Id, SHRINK_ABORT, SHRINK_DEFAULT};
 use ccl::DataType;
 use ccl_boundary::arguments::NO_COLOR;
 use ccl_boundary::config::{Head, UNDEFINED};
@@ -27,6 +27,8 @@ fn constants() {
         ("NCCL_VERSION_CODE", codes::VERSION),
         ("NCCL_CONFIG_UNDEF_INT", UNDEFINED),
         ("NCCL_SPLIT_NOCOLOR", NO_COLOR),
+        ("NCCL_SHRINK_DEFAULT", SHRINK_DEFAULT),
+        ("NCCL_SHRINK_ABORT", SHRINK_ABORT),
         ("ncclFloat8e4m3", codes::FLOAT8_E4M3),
         ("ncclFloat8e5m2", codes::FLOAT8_E5M2),
     ]);

@@ -2,12 +2,16 @@
 
 use crate::codes::{Status, guard};
 use crate::config::Config;
+use ccl::UniqueId;
 use ccl::gpu::{self, Device};
-use ccl::{Communicator, UniqueId};
 use ccl_boundary::arguments::{self, natural};
+use ccl_boundary::config::Options;
 use ccl_boundary::{Failure, Handle, Join, Out, Result, group};
 use std::ffi::c_int;
 use std::ptr;
+
+pub const SHRINK_DEFAULT: c_int = 0;
+pub const SHRINK_ABORT: c_int = 1;
 
 /// `ncclUniqueId`.
 #[repr(C)]
@@ -21,7 +25,9 @@ extern "C" fn ncclGetUniqueId(mut id: Out<Id>) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommInitRank(comm: Out<Handle>, nranks: c_int, id: Id, rank: c_int) -> Status {
     // SAFETY: The config is NULL.
-    unsafe { create("ncclCommInitRank", comm, ptr::null(), || on_current_device(&id, rank, nranks)) }
+    unsafe {
+        create("ncclCommInitRank", comm, ptr::null(), |options| on_current_device(&id, rank, nranks, options))
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -33,7 +39,11 @@ unsafe extern "C" fn ncclCommInitRankConfig(
     config: *const Config,
 ) -> Status {
     // SAFETY: The caller passes NULL or a config.
-    unsafe { create("ncclCommInitRankConfig", comm, config, || on_current_device(&id, rank, nranks)) }
+    unsafe {
+        create("ncclCommInitRankConfig", comm, config, |options| {
+            on_current_device(&id, rank, nranks, options)
+        })
+    }
 }
 
 /// All ranks pass the same ids, and the first is enough for one host.
@@ -46,12 +56,12 @@ unsafe extern "C" fn ncclCommInitRankScalable(
     ids: Option<&Id>,
     config: *const Config,
 ) -> Status {
-    let join = || match ids {
+    let join = |options| match ids {
         _ if id_count < 1 => {
             Err(Failure::argument(format_args!("id_count is {id_count}, but must be above 0")))
         }
         None => Err(Failure::argument("ids is NULL")),
-        Some(first) => on_current_device(first, rank, nranks),
+        Some(first) => on_current_device(first, rank, nranks, options),
     };
     // SAFETY: The caller passes NULL or a config.
     unsafe { create("ncclCommInitRankScalable", comm, config, join) }
@@ -67,8 +77,37 @@ unsafe extern "C" fn ncclCommSplit(
 ) -> Status {
     // SAFETY: The caller passes NULL or a config.
     unsafe {
-        create("ncclCommSplit", child, config, || Join::split(comm.share()?, arguments::color(color)?, key))
+        create("ncclCommSplit", child, config, |options| {
+            Join::split(comm, arguments::color(color)?, key, options)
+        })
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclCommShrink(
+    comm: Handle,
+    excluded: *const c_int,
+    excluded_count: c_int,
+    child: Out<Handle>,
+    config: *const Config,
+    flags: c_int,
+) -> Status {
+    let join = |options| {
+        if ![SHRINK_DEFAULT, SHRINK_ABORT].contains(&flags) {
+            return Err(arguments::unknown("flags", flags, "NCCL_SHRINK value"));
+        }
+        // SAFETY: The caller passes NULL or such a list.
+        let excluded = unsafe { arguments::excluded(comm, excluded, excluded_count) }?;
+        Join::successor(comm, options, move |parent| {
+            if flags == SHRINK_DEFAULT {
+                // A parent that has failed can be shrunk all the same.
+                _ = parent.finish();
+            }
+            parent.shrink_without(&excluded)
+        })
+    };
+    // SAFETY: The caller passes NULL or a config.
+    unsafe { create("ncclCommShrink", child, config, join) }
 }
 
 #[unsafe(no_mangle)]
@@ -91,11 +130,12 @@ unsafe extern "C" fn ncclCommInitAll(comms: Out<Handle>, count: c_int, devices: 
                 // SAFETY: `devices` has `count` elements.
                 false => natural("device", unsafe { devices.add(rank).read_unaligned() })?,
             };
-            on_device(Device::open(ordinal)?, id.clone(), rank, size)
+            Join::with_id(Some(Device::open(ordinal)?), id.clone(), rank, size, Options::default())
         };
         let joins = (0..size).map(prepare).collect::<Result<Vec<_>>>()?;
         let handles = Vec::from_iter(joins.iter().map(Join::handle));
-        Join::run_together(joins).inspect_err(|_| handles.iter().for_each(|handle| _ = handle.destroy()))?;
+        Join::start_together(joins, true)
+            .inspect_err(|_| handles.iter().for_each(|handle| _ = handle.destroy()))?;
         handles.iter().enumerate().try_for_each(|(rank, &handle)| give(rank, handle))
     })
 }
@@ -103,29 +143,22 @@ unsafe extern "C" fn ncclCommInitAll(comms: Out<Handle>, count: c_int, devices: 
 /// Checks the arguments before any peer is involved, and leaves NULL in `comm` if it fails.
 ///
 /// # Safety
-/// As for [`Config::check`].
+/// As for [`Config::read`].
 unsafe fn create(
     function: &str,
     mut comm: Out<Handle>,
     config: *const Config,
-    prepare: impl FnOnce() -> Result<Join>,
+    prepare: impl FnOnce(Options) -> Result<Join>,
 ) -> Status {
     guard(function, || {
         let comm = comm.write("the place for the new communicator", Handle::NULL)?;
         // SAFETY: This function has the same terms.
-        unsafe { Config::check(config) }?;
-        *comm = group::join(prepare()?)?;
-        Ok(())
+        group::join(prepare(unsafe { Config::read(config) }?)?, comm)
     })
 }
 
 /// The device is chosen now: by the end of a group, the thread may have selected another.
-fn on_current_device(id: &Id, rank: c_int, nranks: c_int) -> Result<Join> {
+fn on_current_device(id: &Id, rank: c_int, nranks: c_int, options: Options) -> Result<Join> {
     let (id, rank, size) = (UniqueId::from_bytes(&id.0)?, natural("rank", rank)?, natural("nranks", nranks)?);
-    on_device(Device::current()?, id, rank, size)
-}
-
-fn on_device(device: Device, id: UniqueId, rank: usize, size: usize) -> Result<Join> {
-    let settings = ccl::settings_from_env()?;
-    Join::new(move || Communicator::join_on(&device, &id, rank, size, &settings))
+    Join::with_id(Some(Device::current()?), id, rank, size, options)
 }

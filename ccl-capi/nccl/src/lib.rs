@@ -1,8 +1,7 @@
 //! `libnccl.so.2`: NCCL's names and numbers, as `nccl.h` declares them.
 //!
 //! Every `unsafe` function here has one contract, the header's: a pointer or stream is NULL or valid for what the
-//! call does with it. Every call holds a reference to its communicator, because `ncclCommAbort` destroys the
-//! handle under other threads. Enumerations arrive as plain integers, because C may pass any value.
+//! call does with it. Enumerations arrive as plain integers, because C may pass any value.
 
 mod codes;
 mod collectives;

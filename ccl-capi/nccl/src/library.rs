@@ -16,5 +16,5 @@ extern "C" fn ncclGetErrorString(result: c_int) -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclGetLastError(comm: Handle) -> *const c_char {
-    last_error::get("ncclGetLastError", comm.share())
+    last_error::get("ncclGetLastError", comm)
 }

@@ -9,7 +9,6 @@ type Pointer = *mut c_void;
 ccl_boundary::not_implemented! {
     ncclRedOpCreatePreMulSum(Pointer, Pointer, c_int, c_int, Handle);
     ncclRedOpDestroy(c_int, Handle);
-    ncclCommShrink(Handle, Pointer, c_int, Pointer, Pointer, c_int);
     ncclCommRevoke(Handle, c_int);
     ncclCommWindowRegister(Handle, Pointer, usize, Pointer, c_int);
     ncclCommWindowDeregister(Handle, Pointer);

@@ -127,7 +127,7 @@ typedef struct {
     size_t size;
     unsigned int magic;
     unsigned int version;
-    /** 1, the default: calls return when they are done. 0 is not implemented. */
+    /** 1 by default. With 0, joining and finalising return onecclInProgress. Collectives and messages still block. */
     int blocking;
     /** Hints for GPU launches, which are ignored. */
     int cgaClusterSize;
