@@ -46,6 +46,13 @@ impl Network {
         bytes_per_second: 3_125_000_000,
     };
 
+    /// Typical of TCP between containers on one machine.
+    pub const LOOPBACK: Self = Self {
+        latency: Duration::from_micros(1),
+        overhead: Duration::from_micros(2),
+        bytes_per_second: 10_000_000_000,
+    };
+
     /// Typical of a 200 Gbit/s RDMA fabric.
     pub const RDMA: Self = Self {
         latency: Duration::from_nanos(1500),

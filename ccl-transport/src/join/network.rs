@@ -102,9 +102,11 @@ impl Joining<'_> {
             }
         }
         self.hold.take();
+        let tcp =
+            if directory.machine().ranks == directory.size() { Network::LOOPBACK } else { Network::TCP };
         let (endpoints, typical): (Vec<Box<dyn Endpoint>>, _) = match library {
             Library::Ofi(opened) if is_agreed => {
-                let typical = if opened.is_rdma() { Network::RDMA } else { Network::TCP };
+                let typical = if opened.is_rdma() { Network::RDMA } else { tcp };
                 let cards = directory.clone();
                 let addresses = move |peer| match &cards.card(peer).offer {
                     Offer::Ofi { addresses, .. } => addresses.clone(),
@@ -115,13 +117,16 @@ impl Joining<'_> {
             // Nothing says what lies under MPI, but a site that asks for it usually has RDMA.
             Library::Mpi(mpi) => (
                 vec![mpi.subset(&directory.world_ranks()?, directory.tag() as u32)?.endpoint()?],
-                Network::RDMA,
+                if tcp == Network::TCP { Network::RDMA } else { tcp },
             ),
-            _ => (Vec::new(), Network::TCP),
+            _ => (Vec::new(), tcp),
         };
         let (wire, name): (Box<dyn Wire>, _) = match endpoints.is_empty() {
             true => (Box::new(Tcp::new(service.clone())), Offer::Tcp.name()),
-            false => (Box::new(Packets::new(endpoints, directory.size())), directory.own_card().offer.name()),
+            false => (
+                Box::new(Packets::new(endpoints, directory.size(), typical == Network::RDMA)),
+                directory.own_card().offer.name(),
+            ),
         };
         let measured = directory.host_bits_per_second().filter(|_| is_agreed);
         let bytes_per_second = measured.map_or(typical.bytes_per_second, |bits| bits / 8);

@@ -87,7 +87,12 @@ impl Links {
 
     pub fn reserve(&mut self, bytes: usize) -> Space {
         let data = self.reserved.insert(self.inbox.pool.take(bytes)).payload();
-        Space { data, bytes, slot: None, kind: Room::Optional }
+        Space {
+            data,
+            bytes,
+            slot: None,
+            kind: if self.wire.sends_in_place() { Room::Optional } else { Room::Warm },
+        }
     }
 
     /// Sends what lies in `space`, which need not be one of [`reserve`](Self::reserve)'s.

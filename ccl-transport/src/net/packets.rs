@@ -13,8 +13,11 @@ use crate::service::Alarm;
 use ccl_core::{Error, Rank, Result};
 use std::collections::VecDeque;
 
-/// The receives posted on each endpoint. The library keeps what comes beyond them.
-const RECEIVES: usize = 8;
+/// The receives posted on each endpoint. The library keeps what comes beyond them. They fill in turn, so where this
+/// core does the copying, few stay in its cache. A NIC that does it needs enough to keep busy.
+const RECEIVES_BY_CPU: usize = 2;
+const RECEIVES_BY_NIC: usize = 16;
+
 const MOST_SENDS: usize = 256;
 
 /// The most packets on their way to one peer, so that one which is late can't take every send.
@@ -96,11 +99,12 @@ impl Rail {
 }
 
 impl Packets {
-    pub fn new(endpoints: Vec<Box<dyn Endpoint>>, ranks: usize) -> Self {
+    pub fn new(endpoints: Vec<Box<dyn Endpoint>>, ranks: usize, is_rdma: bool) -> Self {
+        let receives = if is_rdma { RECEIVES_BY_NIC } else { RECEIVES_BY_CPU };
         let longest = endpoints.iter().map(|endpoint| endpoint.limits().packet_bytes).min().unwrap_or(0);
         let rail = |endpoint: Box<dyn Endpoint>| {
             let (sends, receives) =
-                (endpoint.limits().sends.min(MOST_SENDS), endpoint.limits().receives.min(RECEIVES));
+                (endpoint.limits().sends.min(MOST_SENDS), endpoint.limits().receives.min(receives));
             let (free_tickets, receives) =
                 ((0..sends).rev().collect(), (0..receives).map(|_| None).collect());
             Rail {
@@ -114,6 +118,7 @@ impl Packets {
         Self {
             rails: endpoints.into_iter().map(rail).collect(),
             turn: 0,
+
             most_payload: longest.saturating_sub(HEADER_BYTES).min(MOST_PAYLOAD) / 64 * 64,
             on_way: vec![0; ranks].into(),
             waiting: VecDeque::new(),

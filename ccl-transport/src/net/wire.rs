@@ -22,6 +22,11 @@ pub trait Wire: Send {
     /// The most payload in a packet.
     fn most_payload(&self) -> usize;
 
+    /// Whether it sends a payload from wherever that lies, without first copying it to the inbox's pool.
+    fn sends_in_place(&self) -> bool {
+        false
+    }
+
     /// Starts a round of sending and receiving, and carries on with what earlier ones left.
     fn poll(&mut self, inbox: &mut Inbox);
 

@@ -1,6 +1,6 @@
 //! Reading streams that are cut at random places, whole or damaged.
 
-use super::reader::{Reader, Round};
+use super::reader::Reader;
 use crate::net::header::{HEADER_BYTES, Header, Kind, MOST_PAYLOAD};
 use crate::net::inbox::Inbox;
 use crate::net::wire::Want;
@@ -25,17 +25,15 @@ fn packet(number: usize, kind: Kind, payload: &[u8]) -> Vec<u8> {
 fn receive(mut stream: &[u8], room: usize, rng: &mut Rng) -> io::Result<Vec<Vec<u8>>> {
     let (mut sender, socket) = UnixStream::pair().unwrap();
     socket.set_nonblocking(true).unwrap();
-    let (mut reader, mut round, mut inbox) = (Reader::default(), Round::default(), Inbox::new(3));
+    let (mut reader, mut round, mut inbox) = (Reader::default(), 0, Inbox::new(3));
     let (channel, mut place, mut messages) = (Channel::collective(0), vec![GUARD; room + 64], Vec::new());
     let want = Want { label: Label::bare(channel), bytes: room, to: place.as_mut_ptr() };
     while !stream.is_empty() {
         let longest = [3, 2 * HEADER_BYTES, 50_000][rng.usize(..3)];
         sender.write_all(stream.split_off(..rng.usize(1..=longest).min(stream.len())).unwrap()).unwrap();
-        round.advance();
+        round += 1;
         // SAFETY: the place outlives the inbox's use of it, and is touched only through the entries.
-        while unsafe {
-            reader.read(socket.as_fd(), PEER, rng.bool().then_some(want), &mut round, &mut inbox)
-        }? {
+        while unsafe { reader.read(socket.as_fd(), PEER, rng.bool().then_some(want), round, &mut inbox) }? {
             while let Some(entry) = inbox.tray_mut(PEER).first(channel) {
                 // SAFETY: an entry has its whole payload until it is consumed.
                 let payload =

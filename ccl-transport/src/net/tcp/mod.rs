@@ -15,7 +15,7 @@ use crate::Channel;
 use crate::fork::Private;
 use crate::service::{Alarm, Delivery, Service};
 use ccl_core::Rank;
-use reader::{Reader, Round};
+use reader::Reader;
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use std::collections::VecDeque;
@@ -37,7 +37,8 @@ pub struct Tcp {
     links: Box<[Option<Box<Link>>]>,
     /// The peers whose links have unsent packets.
     backlogged: Vec<Rank>,
-    round: Round,
+    /// Counts the polls.
+    round: u64,
     service: Arc<Service>,
 }
 
@@ -70,7 +71,7 @@ struct Unsent {
 impl Tcp {
     pub fn new(service: Arc<Service>) -> Self {
         let links = (0..service.directory().size()).map(|_| None).collect();
-        Self { links, backlogged: Vec::new(), round: Round::default(), service }
+        Self { links, backlogged: Vec::new(), round: 1, service }
     }
 
     fn link(&mut self, peer: Rank) -> &mut Link {
@@ -124,8 +125,12 @@ impl Wire for Tcp {
         MOST_PAYLOAD
     }
 
+    fn sends_in_place(&self) -> bool {
+        true
+    }
+
     fn poll(&mut self, inbox: &mut Inbox) {
-        self.round.advance();
+        self.round += 1;
         for Delivery { peer, rail, socket } in self.service.take_deliveries() {
             let link = self.link(peer);
             match socket {
@@ -207,7 +212,7 @@ impl Wire for Tcp {
             };
             let Rail { socket: Some(socket), reader, has_ended: false } = rail else { return };
             // SAFETY: the caller vouches for the wanted memory.
-            match unsafe { reader.read(socket.as_fd(), peer, want, &mut self.round, inbox) } {
+            match unsafe { reader.read(socket.as_fd(), peer, want, self.round, inbox) } {
                 Ok(true) => inbox.is_active = true,
                 Ok(false) => return,
                 Err(cause) => {

@@ -1,44 +1,30 @@
 //! Cutting one connection's bytes into packets.
 //!
-//! Short packets are read several at a time and copied out. A long one is read straight to where it belongs: into
-//! the receiver's own buffer if it only has to be stored, and otherwise into memory that stays in the cache.
+//! A packet is read straight to where it belongs: into the receiver's own buffer if it is long and only has to be
+//! stored, and otherwise into memory that stays in the cache. The next packet is usually the wanted one, so unless it
+//! is long, one system call reads its header and payload together. Only a wrong guess costs a copy.
 
 use crate::net::header::{HEADER_BYTES, Header, Kind};
 use crate::net::inbox::{Entry, Inbox, Payload};
 use crate::net::wire::Want;
 use ccl_core::Rank;
 use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use std::io::{self, IoSliceMut};
 use std::os::fd::BorrowedFd;
 
-/// How much is read when the next packet's length is not known. Copying more would cost more than a second call.
-const AHEAD_BYTES: usize = 16 << 10;
-
-/// What all readers of a rank share.
-pub struct Round {
-    /// Counts the polls of the wire.
-    number: u64,
-    ahead: Box<[u8]>,
-}
-
-impl Default for Round {
-    fn default() -> Self {
-        Self { number: 1, ahead: vec![0; HEADER_BYTES + AHEAD_BYTES].into() }
-    }
-}
-
-impl Round {
-    pub fn advance(&mut self) {
-        self.number += 1;
-    }
-}
+/// The least that a guess reads, so that short packets in a row share a system call.
+const LEAST_GUESS: usize = (2 << 10) - 64;
+/// The most, for a packet that could be stored in place and for one that can't. Beyond that, reading the header first
+/// costs less than the copy, or than the risk of one.
+const MOST_GUESS: [usize; 2] = [16 << 10, 127 << 10];
 
 #[derive(Default)]
 pub struct Reader {
     /// The part of the next header that has come.
     head: Vec<u8>,
     body: Option<Body>,
-    /// The last round in which the socket had nothing more.
+    /// The last round of polling in which the socket had nothing more. Rounds count from 1.
     dry_in: u64,
 }
 
@@ -63,41 +49,84 @@ impl Reader {
         socket: BorrowedFd,
         peer: Rank,
         want: Option<Want>,
-        round: &mut Round,
+        round: u64,
         inbox: &mut Inbox,
     ) -> io::Result<bool> {
-        if self.dry_in == round.number
-            || self.body.as_mut().is_some_and(|body| body.is_left_for_another(want, round.number))
+        if self.dry_in == round
+            || self.body.as_mut().is_some_and(|body| body.is_left_for_another(want, round))
         {
             return Ok(false);
         }
+        let (expected, most) = want.map_or((MOST_GUESS[0], MOST_GUESS[0]), |it| {
+            (it.bytes, MOST_GUESS[usize::from(it.to.is_null())])
+        });
+        if self.body.is_none() && self.head.is_empty() && expected <= most {
+            // SAFETY: this function has the same terms.
+            return unsafe { self.guess(socket, peer, want, expected.max(LEAST_GUESS), round, inbox) };
+        }
         let rest: &mut [u8] = match &mut self.body {
-            // SAFETY: the caller vouches for the wanted memory.
+            // SAFETY: likewise.
             Some(body) => unsafe { body.rest(want, inbox) },
             None => &mut [],
         };
-        let is_long = rest.len() > AHEAD_BYTES || want.is_some_and(|want| want.bytes > AHEAD_BYTES);
-        let ahead =
-            if is_long { &mut round.ahead[..HEADER_BYTES - self.head.len()] } else { &mut round.ahead[..] };
-        let (for_body, asked) = (rest.len(), rest.len() + ahead.len());
-        let outcome = match for_body {
-            0 => {
-                rustix::net::recv(socket, &mut *ahead, rustix::net::RecvFlags::empty()).map(|(read, _)| read)
+        let (next_head, for_body) = (&mut [0; HEADER_BYTES][self.head.len()..], rest.len());
+        let asked = for_body + next_head.len();
+        let pieces = &mut [IoSliceMut::new(rest), IoSliceMut::new(next_head)];
+        let outcome = rustix::net::recvmsg(socket, pieces, &mut Default::default(), RecvFlags::empty());
+        let read = self.count(outcome.map(|message| message.bytes), asked, round)?;
+        self.fill(read.min(for_body), inbox);
+        // SAFETY: likewise.
+        unsafe { self.parse(&next_head[..read.saturating_sub(for_body)], peer, want, inbox) }?;
+        Ok(read > 0)
+    }
+
+    /// Reads a header and up to `room` bytes after it.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read).
+    #[inline]
+    unsafe fn guess(
+        &mut self,
+        socket: BorrowedFd,
+        peer: Rank,
+        want: Option<Want>,
+        room: usize,
+        round: u64,
+        inbox: &mut Inbox,
+    ) -> io::Result<bool> {
+        let buffer = inbox.pool.take(room);
+        // SAFETY: the buffer has this much room, and nothing else points to it.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(buffer.packet(), HEADER_BYTES + room) };
+        let outcome = rustix::net::recv(socket, &mut *bytes, RecvFlags::empty()).map(|(read, _)| read);
+        let bytes = &bytes[..self.count(outcome, bytes.len(), round)?];
+        if let Some((head, payload)) = bytes.split_first_chunk() {
+            let header = decode(head, peer, inbox)?;
+            let is_wanted = want.is_some_and(|want| want.label.channel == header.channel);
+            if is_wanted && (payload.len()..=room).contains(&header.payload_bytes()) {
+                self.body =
+                    Some(Body { header, payload: Some(Payload::Pooled(buffer)), filled: 0, passed_in: None });
+                self.fill(payload.len(), inbox);
+                return Ok(true);
             }
-            _ => rustix::io::readv(socket, &mut [IoSliceMut::new(rest), IoSliceMut::new(ahead)]),
-        };
+        }
+        // SAFETY: this function has the same terms.
+        unsafe { self.parse(bytes, peer, want, inbox) }?;
+        inbox.pool.give(buffer);
+        Ok(!bytes.is_empty())
+    }
+
+    /// How many bytes a read got.
+    #[inline]
+    fn count(&mut self, outcome: rustix::io::Result<usize>, asked: usize, round: u64) -> io::Result<usize> {
         let read = match outcome {
             Ok(0) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")),
             Err(Errno::AGAIN | Errno::INTR) => 0,
             outcome => outcome?,
         };
         if read < asked {
-            self.dry_in = round.number;
+            self.dry_in = round;
         }
-        self.fill(read.min(for_body), inbox);
-        // SAFETY: likewise.
-        unsafe { self.parse(&ahead[..read.saturating_sub(for_body)], peer, want, inbox) }?;
-        Ok(read > 0)
+        Ok(read)
     }
 
     /// # Safety
@@ -124,10 +153,7 @@ impl Reader {
                     let used = (HEADER_BYTES - self.head.len()).min(bytes.len());
                     self.head.extend_from_slice(&bytes[..used]);
                     if let Some(head) = self.head.first_chunk() {
-                        let header = Header::decode(head, inbox.ranks()).map_err(io::Error::other)?;
-                        if usize::from(header.source) != peer {
-                            return Err(io::Error::other("it sent a packet in another rank's name"));
-                        }
+                        let header = decode(head, peer, inbox)?;
                         self.head.clear();
                         self.body = Some(Body { header, payload: None, filled: 0, passed_in: None });
                         self.fill(0, inbox);
@@ -151,6 +177,14 @@ impl Reader {
             let payload = payload.unwrap_or_else(|| Payload::Pooled(inbox.pool.take(0)));
             inbox.deliver(Entry { header, payload });
         }
+    }
+}
+
+#[inline]
+fn decode(head: &[u8; HEADER_BYTES], peer: Rank, inbox: &Inbox) -> io::Result<Header> {
+    match Header::decode(head, inbox.ranks()).map_err(io::Error::other)? {
+        header if usize::from(header.source) == peer => Ok(header),
+        _ => Err(io::Error::other("it sent a packet in another rank's name")),
     }
 }
 
