@@ -40,7 +40,7 @@ impl Channel {
 
     /// The number of the collective call whose data this channel carries, if it is one before `call`.
     pub(crate) fn call_before(self, call: u64) -> Option<u64> {
-        let behind = (Self::collective(call).0 as u32).wrapping_sub(self.0 as u32) as i32;
+        let behind = self.calls_before(Self::collective(call)) as i32;
         (self.0 >> 48 == 0 && behind > 0).then(|| call - behind as u64)
     }
 
@@ -48,6 +48,12 @@ impl Channel {
     #[inline]
     pub(crate) fn call(self) -> Self {
         Self(self.0 & (1 << 48 | u64::from(u32::MAX)))
+    }
+
+    /// How many calls of its class it comes before `other`. It wraps.
+    #[inline]
+    pub(crate) fn calls_before(self, other: Self) -> u32 {
+        (other.0 as u32).wrapping_sub(self.0 as u32)
     }
 
     #[inline]

@@ -176,11 +176,12 @@ impl Links {
         }
     }
 
-    /// Passes each peer for which a message of a call needs further polls before it is sure to arrive.
+    /// Passes each peer for which a message of a call still needs this rank, before it is sure to arrive.
+    /// With a `peer`, only messages to that one count.
     #[inline(always)]
-    pub fn unsent(&self, call: Channel, mut each: impl FnMut(Rank)) {
+    pub fn unsent(&self, call: Channel, peer: Option<Rank>, mut each: impl FnMut(Rank)) {
         if let Some(span) = &self.span {
-            span.remote.unsent(&mut |peer, channel| _ = (channel.call() == call).then(|| each(peer)));
+            span.remote.unsent(call, peer, &mut each);
         }
     }
 

@@ -8,6 +8,7 @@
 
 use crate::fork::Private;
 use crate::key::{Key, Name, Proof, random};
+use crate::shm::lobby::Failure;
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use ccl_core::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
@@ -86,7 +87,7 @@ pub struct Reason(u8, String);
 impl From<&Error> for Reason {
     fn from(error: &Error) -> Self {
         let text = error.to_string();
-        Self(error.kind() as u8, text[..text.floor_char_boundary(2 << 10)].into())
+        Self(error.kind() as u8, text[..text.floor_char_boundary(Failure::MOST_TEXT)].into())
     }
 }
 

@@ -1,8 +1,10 @@
 //! Dividing a communicator's ranks among new ones.
 
 use crate::Communicator;
-use ccl_core::Result;
-use ccl_transport::UniqueId;
+use ccl_core::{Error, ErrorKind, Rank, Result};
+use ccl_transport::{PeerState, TICK, UniqueId};
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 impl Communicator {
     /// Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by their
@@ -41,6 +43,38 @@ impl Communicator {
 
         let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let id = UniqueId::from_bytes(&ids[members[0]])?;
-        self.join_alike(&id, rank, members.len(), None).map(Some)
+        let troubled_since = Cell::new(None);
+        let child = self.join_alike(
+            &id,
+            rank,
+            members.len(),
+            Some(&|| self.check_members(&members, &troubled_since)),
+        );
+        child.map(Some).map_err(|error| self.executor.fail(error))
+    }
+
+    /// Fails if this communicator has been aborted, or if a member of the child may never come.
+    fn check_members(&self, members: &[Rank], troubled_since: &Cell<Option<Instant>>) -> Result<()> {
+        /// A member may end right after it has joined, while the others are a moment behind.
+        const GRACE: Duration = Duration::from_millis(500);
+        let roster = &self.executor.roster;
+        self.executor.check_failure()?;
+        roster.call_roll(TICK / 2);
+        let trouble = |&member: &Rank| match roster.state(member, false) {
+            PeerState::Present(_) => None,
+            PeerState::Failed(error) => Some(error),
+            PeerState::Gone(how) => {
+                Some(Error::new(ErrorKind::PeerLost, format_args!("{how} during a split")))
+            }
+        };
+        // A member that has left the parent has been through the split.
+        let mut suspects =
+            members.iter().take_while(|_| roster.has_bad_news()).filter(|&&it| !roster.has_left(it));
+        let Some(error) = suspects.find_map(trouble) else {
+            return Ok(());
+        };
+        let since = troubled_since.get().unwrap_or_else(Instant::now);
+        troubled_since.set(Some(since));
+        if since.elapsed() < GRACE { Ok(()) } else { Err(error) }
     }
 }

@@ -68,7 +68,7 @@ fn the_largest_tables_have_the_documented_sizes() {
     let card_bytes = lone.cards[0].encode().len();
     assert_eq!([card_bytes, Report::Entry(lone.into()).encode().len() - 1 - card_bytes], [27, 251]);
     assert_eq!([kibibytes(8, tcp), kibibytes(1, tcp), kibibytes(8, fabric)], [234, 1112, 390]);
-    assert_eq!([size_of::<Card>(), size_of::<Host>(), size_of::<Record>()], [112, 288, 1024]);
+    assert_eq!([size_of::<Card>(), size_of::<Host>(), size_of::<Record>()], [112, 288, 1920]);
 }
 
 #[test]

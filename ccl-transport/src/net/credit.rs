@@ -20,7 +20,7 @@ pub struct Credit {
     spent: u32,
     /// How much of that the peer has freed.
     repaid: u32,
-    /// The call that last sent.
+    /// The newest call that has sent. Several threads may have older ones under way.
     call: Option<Channel>,
     awaits_grant: bool,
     taken: u32,
@@ -38,17 +38,28 @@ pub enum Verdict {
 impl Credit {
     #[inline]
     pub fn ask(&mut self, channel: Channel) -> Verdict {
+        if self.has_started(channel) {
+            return Verdict::Go;
+        }
         if self.awaits_grant {
             return Verdict::Wait;
         }
-        self.awaits_grant = self.spent.wrapping_sub(self.repaid) > LIMIT && self.call != Some(channel.call());
+        self.awaits_grant = self.spent.wrapping_sub(self.repaid) > LIMIT;
         if self.awaits_grant { Verdict::Plead } else { Verdict::Go }
     }
 
     #[inline]
     pub fn spend(&mut self, channel: Channel, bytes: usize) {
         self.spent = self.spent.wrapping_add(bytes as u32 + OVERHEAD);
-        self.call = Some(channel.call());
+        if !self.has_started(channel) {
+            self.call = Some(channel.call());
+        }
+    }
+
+    #[inline]
+    fn has_started(&self, channel: Channel) -> bool {
+        // Numbers wrap, and no program has this many calls under way.
+        self.call.is_some_and(|newest| channel.calls_before(newest) < 1 << 16)
     }
 
     #[inline]

@@ -14,8 +14,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 /// A host that sends nothing at all for this long, not even its kernel's acknowledgements, is off the network.
-pub const SILENCE: Duration = Duration::from_secs(20);
-const PROBE_EVERY: Duration = Duration::from_secs(5);
+/// Something sent late in the silence starts the count again, so finding that out may take twice as long.
+pub const SILENCE: Duration = Duration::from_secs(14);
+const PROBE_EVERY: Duration = Duration::from_secs(2);
 
 /// How long the first address has to itself, and how soon each further one follows.
 const HEAD_START: Duration = Duration::from_millis(200);

@@ -4,7 +4,7 @@ use super::credit::Credit;
 use super::header::{Header, Kind};
 use super::pool::{Buffer, Pool};
 use crate::Channel;
-use ccl_core::Rank;
+use ccl_core::{Error, Rank};
 use std::collections::{HashMap, VecDeque};
 
 /// Where a packet's payload lies.
@@ -47,6 +47,8 @@ pub struct Tray {
     /// The number of the next packet in order, and the TCP connection that it comes on.
     pub expected: u32,
     pub expected_rail: usize,
+    /// The call that the latest packet belonged to.
+    pub latest_call: Option<Channel>,
     /// Why nothing more can be sent or received, if so.
     pub fault: Option<String>,
     /// By class, with replies last. Calls of a class are consumed in order, which keeps searches short.
@@ -77,6 +79,8 @@ pub struct Inbox {
     pub grants: Vec<(Rank, Channel)>,
     /// Whether any byte has moved since this was last cleared.
     pub is_active: bool,
+    /// Why a packet of some peer was not received, if one wasn't.
+    pub mishap: Option<Error>,
 }
 
 impl Inbox {
@@ -86,6 +90,7 @@ impl Inbox {
             trays: (0..ranks).map(|_| None).collect(),
             grants: Vec::new(),
             is_active: false,
+            mishap: None,
         }
     }
 
@@ -121,6 +126,7 @@ impl Inbox {
         let mut next = Some(entry);
         while let Some(entry @ Entry { header, .. }) = next {
             (tray.expected, tray.expected_rail) = (header.number.wrapping_add(1), header.next_rail.into());
+            tray.latest_call = Some(header.channel.call());
             tray.credit.iter_mut().zip(header.freed).for_each(|(credit, freed)| credit.hear_freed(freed));
             let credit = &mut tray.credit[header.channel.class()];
             match header.kind() {

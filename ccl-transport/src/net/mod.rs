@@ -21,7 +21,7 @@ use crate::message::{Arrival, Form, Head, Room, Space};
 use crate::service::{Fate, Service};
 use crate::{Channel, Label};
 use ccl_core::plan::Port;
-use ccl_core::{Rank, Signature};
+use ccl_core::{Error, Rank, Signature};
 use credit::Verdict;
 use header::{Header, Kind};
 use inbox::{Inbox, Payload};
@@ -162,15 +162,17 @@ impl Links {
         self.inbox.tray(peer)?.oldest_collective().map(|header| (header.channel, header.signature))
     }
 
-    pub fn unsent(&self, each: &mut dyn FnMut(Rank, Channel)) {
-        self.wire.unsent(each);
+    /// With a `peer`, only the call's packets to that one count.
+    pub fn unsent(&self, call: Channel, peer: Option<Rank>, each: &mut dyn FnMut(Rank)) {
+        let is_wanted = |to, channel: Channel| channel.call() == call && peer.is_none_or(|peer| peer == to);
+        self.wire.unsent(&is_wanted, &self.inbox, each);
     }
 
     pub fn flush(&mut self, call: Channel) -> bool {
         const POLLS: usize = 4;
         let is_flushed = (0..POLLS).any(|_| {
             let mut is_flushed = true;
-            self.unsent(&mut |_, channel| is_flushed &= channel.call() != call);
+            self.unsent(call, None, &mut |_| is_flushed = false);
             if !is_flushed {
                 self.poll();
             }
@@ -185,7 +187,14 @@ impl Links {
     }
 
     pub fn fault(&self, peer: Rank) -> Option<String> {
-        let cause = self.inbox.tray(peer)?.fault.as_ref()?;
+        let mishap = || {
+            self.inbox
+                .mishap
+                .as_ref()
+                .filter(|_| self.lacks_claimed(peer) == Some(true))
+                .map(Error::to_string)
+        };
+        let cause = self.inbox.tray(peer).and_then(|tray| tray.fault.clone()).or_else(mishap)?;
         Some(format!(
             "the link to {} over {} broke ({cause})",
             self.service.directory().describe(peer),
@@ -195,13 +204,10 @@ impl Links {
 
     /// See [`crate::Links::has_all_from`].
     pub fn has_all_from(&mut self, peer: Rank, waited: Duration) -> bool {
-        let (fate, claimed) = (self.service.fate(peer), self.service.packets_claimed(peer));
+        let fate = self.service.fate(peer);
         self.poll();
         self.drain(peer);
-        let Some((fate, since)) = fate else {
-            let received = self.inbox.tray(peer).map_or(0, |tray| tray.expected);
-            return claimed.is_some_and(|claimed| received.wrapping_sub(claimed) as i32 >= 0);
-        };
+        let Some((fate, since)) = fate else { return self.lacks_claimed(peer) == Some(false) };
         let quiet = waited.min(since.elapsed());
         match (fate, self.wire.is_exhausted(peer, &self.inbox)) {
             (Fate::Unreachable(_), _) | (_, Some(true)) => true,
@@ -209,6 +215,12 @@ impl Links {
             (Fate::Left { .. }, None) => quiet >= TRAIL_OF_LEFT,
             (_, Some(false)) => quiet >= dial::SILENCE,
         }
+    }
+
+    /// Whether fewer packets have come from `peer` than it last said it had sent.
+    fn lacks_claimed(&self, peer: Rank) -> Option<bool> {
+        let received = self.inbox.tray(peer).map_or(0, |tray| tray.expected);
+        Some((received.wrapping_sub(self.service.packets_claimed(peer)?) as i32) < 0)
     }
 
     fn send_grants(&mut self) {

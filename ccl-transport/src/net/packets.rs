@@ -167,8 +167,10 @@ fn take_received(
         return Ok(());
     };
     let buffer = receives[ticket].take().expect("only a posted receive completes");
-    // A packet that was cut short leaves a gap in its sender's numbers, and that sender's fate explains the wait.
     let Completion::Received { bytes, .. } = completion else {
+        // It leaves a gap in its sender's numbers. If that sender has not died, this is what explains the wait.
+        inbox.mishap =
+            if let Completion::NotReceived { error, .. } = completion { Some(error) } else { None };
         inbox.pool.give(buffer);
         return Ok(());
     };
@@ -208,7 +210,7 @@ impl Wire for Packets {
     }
 
     fn has_room(&mut self, peer: Rank, _: &mut Inbox) -> bool {
-        self.on_way[peer] < SENDS_TO_ONE && self.waiting.iter().all(|outgoing| outgoing.peer != peer)
+        self.on_way[peer] < SENDS_TO_ONE
     }
 
     unsafe fn send(&mut self, peer: Rank, header: Header, payload: Payload, inbox: &mut Inbox) {
@@ -230,12 +232,12 @@ impl Wire for Packets {
     /// A poll has fetched all there is.
     unsafe fn receive(&mut self, _: Rank, _: Option<Want>, _: &mut Inbox) {}
 
-    fn unsent(&self, each: &mut dyn FnMut(Rank, Channel)) {
+    fn unsent(&self, is_wanted: &dyn Fn(Rank, Channel) -> bool, _: &Inbox, each: &mut dyn FnMut(Rank)) {
         let posted = self
             .rails
             .iter()
             .flat_map(|rail| rail.sends.iter().flatten().take(rail.sends.len() - rail.free_tickets.len()));
-        posted.chain(&self.waiting).for_each(|outgoing| each(outgoing.peer, outgoing.channel));
+        posted.chain(&self.waiting).filter(|it| is_wanted(it.peer, it.channel)).for_each(|it| each(it.peer));
     }
 
     fn watch(&mut self, _: &[Rank], alarm: &Alarm, _: &Inbox) -> bool {

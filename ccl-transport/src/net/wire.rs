@@ -45,8 +45,8 @@ pub trait Wire: Send {
     /// The wanted memory must stay valid, and be left alone, until that message is consumed or the rank has failed.
     unsafe fn receive(&mut self, peer: Rank, want: Option<Want>, inbox: &mut Inbox);
 
-    /// Passes each packet that needs further polls before it is sure to arrive.
-    fn unsent(&self, each: &mut dyn FnMut(Rank, Channel));
+    /// Passes each peer for which a packet of a wanted call still needs this rank, before it is sure to arrive.
+    fn unsent(&self, is_wanted: &dyn Fn(Rank, Channel) -> bool, inbox: &Inbox, each: &mut dyn FnMut(Rank));
 
     /// Sets the alarm for anything that concerns these peers. Returns false if the caller should only nap.
     fn watch(&mut self, peers: &[Rank], alarm: &Alarm, inbox: &Inbox) -> bool;

@@ -224,6 +224,14 @@ impl Roster {
             .map_or_else(|| self.lobby.records()[peer].is_gone(), |service| service.is_gone(peer))
     }
 
+    /// Whether `peer` has left in good order, without having failed.
+    pub fn has_left(&self, peer: Rank) -> bool {
+        let record = &self.lobby.records()[peer];
+        let own_host = || record.has_left.load(Acquire) && record.failure.get().is_none();
+        self.service_for(peer)
+            .map_or_else(own_host, |it| matches!(it.fate(peer), Some((Fate::Left { .. }, _))))
+    }
+
     /// What each rank has been doing. Those on other hosts are asked, and have `patience` to answer.
     pub fn census(&self, patience: Duration) -> Vec<Option<Activity>> {
         let size = self.lobby.records().len();

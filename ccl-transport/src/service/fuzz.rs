@@ -30,6 +30,6 @@ fn damaged_notes() {
             _ = (bulletin.failure_within(u64::MAX), bulletin.first_loss(), bulletin.digest().count());
         }
         Note::Answer(activity, _) => _ = activity.to_string(),
-        Note::Question => {}
+        Note::Question | Note::Heard => {}
     });
 }

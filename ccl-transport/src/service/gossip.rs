@@ -2,55 +2,30 @@
 
 use super::lines::{Line, Switchboard};
 use super::news::{Fate, News, Note, Standing};
-use crate::net::dial::{Connection, SILENCE};
+use crate::net::dial::{self, Connection};
 use crate::session;
 use ccl_core::Rank;
-use socket2::SockRef;
-use std::borrow::Borrow;
+use rustix::io::Errno;
 use std::io::{self, ErrorKind::*};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// How long a rank's last words may take to come by another way, when its own line has ended without them.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
-/// A note, and whatever waits for it to be written.
-struct Outgoing(Note, #[expect(dead_code, reason = "it is there to be dropped")] Option<mpsc::Sender<()>>);
-
-impl Borrow<Note> for Outgoing {
-    fn borrow(&self) -> &Note {
-        &self.0
-    }
-}
-
-/// A peer that this rank has, or will have, a line for news to.
-pub struct Contact {
-    queue: UnboundedSender<Outgoing>,
-    /// The queue's other end, until the line is up.
-    parked: Option<UnboundedReceiver<Outgoing>>,
-    /// When the question was put that it has yet to answer.
-    asked: Option<Instant>,
-}
-
-impl Contact {
-    /// It starts with the news so far, which the peer may have been cut off from.
-    pub fn new(digest: impl Iterator<Item = Note>) -> Self {
-        let (queue, parked) = unbounded_channel();
-        digest.for_each(|note| _ = queue.send(Outgoing(note, None)));
-        Self { queue, parked: Some(parked), asked: None }
-    }
-}
-
 impl Switchboard {
     pub fn ask(self: &Rc<Self>, peer: Rank) {
-        self.open(peer, Line::News);
+        let has_line = self.contacts.borrow().contains_key(&(peer, Line::News));
+        let line = if has_line { Line::News } else { Line::Questions };
+        self.open(peer, line);
         // One question at a time, so that they don't pile up before a stopped process.
-        if let Some(contact) = self.contacts.borrow_mut().get_mut(&peer).filter(|it| it.asked.is_none()) {
+        if let Some(contact) =
+            self.contacts.borrow_mut().get_mut(&(peer, line)).filter(|it| it.asked.is_none())
+        {
             contact.asked = Some(Instant::now());
-            _ = contact.queue.send(Outgoing(Note::Question, None));
+            contact.tell_now(Note::Question, None);
         }
     }
 
@@ -72,6 +47,7 @@ impl Switchboard {
         }
     }
 
+    /// Passes on what is new over the graph. A rank's own announcement, which comes with `written`, goes on all its lines.
     pub fn spread(self: &Rc<Self>, rank: Rank, news: News, written: Option<mpsc::Sender<()>>) {
         let learn = |board: &mut super::Board| {
             if let News::Fate(_) = news {
@@ -82,9 +58,13 @@ impl Switchboard {
         if rank >= self.shared.directory.size() || !self.shared.post(learn) {
             return;
         }
-        for contact in self.contacts.borrow().values() {
-            let written = written.clone().filter(|_| contact.parked.is_none());
-            _ = contact.queue.send(Outgoing(Note::News(rank, news.clone()), written));
+        let note = Note::News(rank, news.clone());
+        if written.is_some() {
+            self.contacts.borrow_mut().values_mut().for_each(|it| it.tell_now(note.clone(), written.clone()));
+        } else {
+            for &peer in self.graph.borrow().iter() {
+                self.contacts.borrow_mut().entry((peer, Line::News)).and_modify(|it| it.tell(note.clone()));
+            }
         }
         match news {
             News::Fate(_) => self.mend(),
@@ -104,17 +84,21 @@ impl Switchboard {
     }
 
     /// Runs a line until it ends, and then tells all what has become of its peer.
-    pub async fn gossip(self: &Rc<Self>, peer: Rank, line: io::Result<Connection>) {
-        let queue = self.contacts.borrow_mut().get_mut(&peer).and_then(|contact| contact.parked.take());
+    pub async fn gossip(self: &Rc<Self>, peer: Rank, line: Line, connection: io::Result<Connection>) {
+        let queue =
+            self.contacts.borrow_mut().get_mut(&(peer, line)).and_then(|contact| contact.parked.take());
         let talk = async {
-            let (mut connection, queue) = (line?, queue.expect("a line is settled once"));
-            // Keep-alives pause while a note is unacknowledged.
-            SockRef::from(&*connection).set_tcp_user_timeout(Some(SILENCE))?;
-            self.shared.post(|board| board.unmet.remove(&peer));
-            session::converse::<_, Note>(&mut *connection, queue, |note| self.hear(peer, note)).await
+            let (mut connection, queue) = (connection?, queue.expect("a line is settled once"));
+            dial::expect_acknowledgements(&connection)?;
+            self.shared.post(|board| line == Line::News && board.unmet.remove(&peer));
+            session::converse::<_, Note>(&mut *connection, queue, |note| self.hear(peer, line, note)).await
         };
         let Err(cause) = talk.await else { return };
-        self.contacts.borrow_mut().remove(&peer);
+        self.contacts.borrow_mut().remove(&(peer, line));
+        // That says nothing of the peer. Only joining can't do without the line.
+        if Errno::from_io_error(&cause) == Some(Errno::MFILE) && !self.shared.board().unmet.contains(&peer) {
+            return self.forget(peer, line);
+        }
         tokio::time::sleep(LAST_WORDS).await;
         if matches!(
             cause.kind(),
@@ -132,23 +116,24 @@ impl Switchboard {
         }
     }
 
-    fn hear(self: &Rc<Self>, peer: Rank, note: Note) {
+    fn hear(self: &Rc<Self>, peer: Rank, line: Line, note: Note) {
+        let mut contacts = self.contacts.borrow_mut();
+        let Some(contact) = contacts.get_mut(&(peer, line)) else { return };
+        contact.count(&note);
         match note {
-            Note::News(rank, news) => self.spread(rank, news, None),
+            Note::News(rank, news) => {
+                drop(contacts);
+                self.spread(rank, news, None);
+            }
+            Note::Heard => {}
             Note::Question => {
                 // In this order, the count covers all that the finished calls sent.
-                let (activity, sent) =
-                    (self.shared.record().progress.activity(), self.shared.sent[peer].load(Acquire));
-                let answer = Outgoing(Note::Answer(activity, sent), None);
-                _ = self.contacts.borrow().get(&peer).map(|contact| contact.queue.send(answer).is_ok());
+                let activity = self.shared.record().progress.activity();
+                contact.tell_now(Note::Answer(activity, self.shared.sent[peer].load(Acquire)), None);
             }
             Note::Answer(activity, sent) => {
-                let Some(asked) = self.contacts.borrow_mut().get_mut(&peer).and_then(|it| it.asked.take())
-                else {
-                    return;
-                };
-                self.shared
-                    .post(|board| board.bulletin.standings.insert(peer, Standing { activity, sent, asked }));
+                let standing = contact.asked.take().map(|asked| (peer, Standing { activity, sent, asked }));
+                self.shared.post(|board| board.bulletin.standings.extend(standing));
             }
         }
     }

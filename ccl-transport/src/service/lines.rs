@@ -2,7 +2,7 @@
 //!
 //! If both call at once, the lower rank's call is the one that is kept.
 
-use super::gossip::Contact;
+use super::contact::Contact;
 use super::news::{Fate, News};
 use super::{Delivery, Shared};
 use crate::net::dial::{self, Connection, Listener};
@@ -10,7 +10,7 @@ use crate::session::{self, Message};
 use ccl_core::{Error, Rank};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -22,8 +22,11 @@ use tokio::time::sleep;
 /// What a connection is for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Line {
+    /// An edge of the graph.
     News,
     Data(usize),
+    /// To a rank that is long awaited. There may be one to every rank, so it passes on no news of others.
+    Questions,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,13 +55,16 @@ enum State {
 pub struct Switchboard {
     pub(super) shared: Arc<Shared>,
     lines: RefCell<HashMap<(Rank, Line), State>>,
-    pub(super) contacts: RefCell<HashMap<Rank, Contact>>,
+    pub(super) contacts: RefCell<HashMap<(Rank, Line), Contact>>,
+    /// The peers that it has had a line for news to.
+    pub(super) graph: RefCell<BTreeSet<Rank>>,
 }
 
 impl Switchboard {
     /// Starts answering calls, and calls the rank's neighbours in the graph.
     pub fn start(shared: Arc<Shared>, listener: Listener) -> Rc<Self> {
-        let this = Rc::new(Self { shared, lines: RefCell::default(), contacts: RefCell::default() });
+        let (lines, contacts, graph) = Default::default();
+        let this = Rc::new(Self { shared, lines, contacts, graph });
         let (directory, answerer, reporter) = (&this.shared.directory, this.clone(), this.clone());
         let find = session::only(directory.key_of(directory.rank()));
         spawn_local(async move {
@@ -86,9 +92,21 @@ impl Switchboard {
     }
 
     fn set_state(&self, peer: Rank, line: Line, state: State) {
-        if self.lines.borrow_mut().insert((peer, line), state).is_none() && line == Line::News {
-            self.contacts.borrow_mut().insert(peer, Contact::new(self.shared.board().bulletin.digest()));
+        if self.lines.borrow_mut().insert((peer, line), state).is_some() || matches!(line, Line::Data(_)) {
+            return;
         }
+        let mut contact = Contact::new();
+        if line == Line::News {
+            // The peer may have been cut off from it.
+            self.shared.board().bulletin.digest().for_each(|note| contact.tell(note));
+            self.graph.borrow_mut().insert(peer);
+        }
+        self.contacts.borrow_mut().insert((peer, line), contact);
+    }
+
+    /// Lets a line that never came up be tried again.
+    pub(super) fn forget(&self, peer: Rank, line: Line) {
+        self.lines.borrow_mut().remove(&(peer, line));
     }
 
     async fn call(self: Rc<Self>, peer: Rank, line: Line) {
@@ -138,6 +156,6 @@ impl Switchboard {
             let socket = outcome.and_then(|connection| connection.map(TcpStream::into_std));
             return self.shared.post(|board| board.deliveries.push(Delivery { peer, rail, socket }));
         }
-        self.gossip(peer, outcome).await;
+        self.gossip(peer, line, outcome).await;
     }
 }

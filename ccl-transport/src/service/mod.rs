@@ -5,6 +5,7 @@
 //! wakes the rank when a socket that it sleeps on is ready. It never touches a message's data.
 
 mod alarm;
+mod contact;
 #[cfg(test)]
 mod fuzz;
 mod gossip;

@@ -40,6 +40,8 @@ pub enum News {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Note {
     News(Rank, News),
+    /// Some more news has been read.
+    Heard,
     Question,
     /// What the rank is doing, and how many packets it has sent to the one that asked.
     Answer(#[serde(with = "as_bytes")] Activity, u32),

@@ -214,7 +214,11 @@ impl<T: Pod> Posted<T> {
 /// An error as bytes: its kind, then its message, cut to fit and padded with zeroes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Failure([u8; 1024]);
+pub struct Failure([u8; 1 + Failure::MOST_TEXT]);
+
+impl Failure {
+    pub const MOST_TEXT: usize = 1023;
+}
 
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {

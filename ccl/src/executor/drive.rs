@@ -43,9 +43,9 @@ impl<'a> Strand<'a> {
     }
 
     /// Returns whether anything happened, be it progress or failure.
-    fn poll(&mut self, is_stalled: bool) -> bool {
+    fn poll(&mut self, leads: bool, is_stalled: bool) -> bool {
         let verdict = self.verdict.take();
-        let outcome = match (self.sweep(is_stalled), verdict) {
+        let outcome = match (self.sweep(leads, is_stalled), verdict) {
             (Ok(false), Some(verdict)) => Err(verdict),
             (outcome, _) => outcome,
         };
@@ -57,9 +57,12 @@ impl<'a> Strand<'a> {
         })
     }
 
-    fn sweep(&mut self, is_stalled: bool) -> Result<bool> {
+    fn sweep(&mut self, leads: bool, is_stalled: bool) -> Result<bool> {
         let executor = self.executor;
         let state = &mut *executor.lock()?;
+        if leads {
+            state.links.poll();
+        }
         let Some(pipeline) = &mut self.running else {
             self.running = self.queued.pop_front().and_then(|job| executor.start(state, job, Start::Queued));
             return Ok(true);
@@ -107,11 +110,18 @@ pub fn drive(strands: &mut [Strand]) -> Result<()> {
     strands.iter_mut().find_map(|strand| strand.failure.take()).map_or(Ok(()), Err)
 }
 
+/// The strands that are not over. The first of each run on one communicator *leads*: it does what is done once for all.
+#[inline]
+fn unfinished<'s, 'a>(strands: &'s mut [Strand<'a>]) -> impl Iterator<Item = (&'s mut Strand<'a>, bool)> {
+    let mut last = std::ptr::null();
+    strands.iter_mut().filter(|strand| !strand.is_over()).map(move |strand| {
+        let leads = !std::ptr::eq(std::mem::replace(&mut last, strand.executor), strand.executor);
+        (strand, leads)
+    })
+}
+
 fn poll(strands: &mut [Strand], is_stalled: bool) -> bool {
-    strands
-        .iter_mut()
-        .filter(|strand| !strand.is_over())
-        .fold(false, |any, strand| strand.poll(is_stalled) | any)
+    unfinished(strands).fold(false, |any, (strand, leads)| strand.poll(leads, is_stalled) | any)
 }
 
 /// Looks for failures, and sleeps unless one more poll gets further. Returns whether that poll did.
@@ -122,10 +132,10 @@ fn sleep(strands: &mut [Strand], watch: &mut Watch, waited: Duration) -> bool {
     let mut tick = if waiting.all(|other| std::ptr::eq(other, first)) { TICK } else { SHARED_TICK };
     let ticket = first.roster.doorbell().arm();
     let round = watch.next_round(waited);
-    for strand in strands.iter_mut() {
+    for (strand, leads) in unfinished(strands) {
         if let Some(pipeline) = &mut strand.running {
             // A peer may send its last message and leave between a poll and this look. So the look comes first.
-            match round.examine(strand.executor, pipeline) {
+            match round.examine(strand.executor, pipeline, leads) {
                 Ok(longest_sleep) => tick = tick.min(longest_sleep),
                 Err(verdict) => strand.verdict = Some(verdict),
             }

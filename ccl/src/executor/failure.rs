@@ -40,8 +40,13 @@ impl Executor {
         strays.map_err(|error| self.fail(error))
     }
 
+    /// The error that ended the communicator on this rank, if one has.
+    pub fn check_failure(&self) -> Result<()> {
+        self.lock().map(drop)
+    }
+
     pub fn has_failed(&self) -> bool {
-        self.lock().is_err()
+        self.check_failure().is_err()
     }
 
     /// Fails a collective that some rank will never make, even if this one would only send.
@@ -62,7 +67,7 @@ impl Executor {
     /// If any two ranks differ, some rank thus finds it.
     pub fn compare_last_call(&self) -> Result<()> {
         let (roster, started) = (&self.roster, Instant::now());
-        drop(self.lock()?);
+        self.check_failure()?;
         let PeerState::Present(own) = roster.state(self.rank, false) else { return Ok(()) };
         let last = own.started().checked_sub(1).and_then(|number| Some((number, own.call(number)?)));
         let Some((number, signature)) = last.filter(|&(_, it)| Signature::is_rooted(it)) else {

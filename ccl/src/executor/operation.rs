@@ -59,10 +59,15 @@ impl Operation<'_> {
 
     /// Passes each peer for which the links still hold a message of this call. It must not return before they are sent.
     #[inline]
-    pub fn unsent(&self, links: &Links, mut each: impl FnMut(Rank)) {
+    pub fn unsent(&self, links: &Links, each: impl FnMut(Rank)) {
         // Messages are numbered for each peer, so another's may have the same channel.
-        let is_own = |peer| !self.job.collective.is_point_to_point() || peer == self.job.root;
-        links.unsent(self.terms.channel, |peer| _ = is_own(peer).then(|| each(peer)));
+        links.unsent(self.terms.channel, self.peer(), each);
+    }
+
+    /// The other rank of a send or receive.
+    #[inline]
+    pub fn peer(&self) -> Option<Rank> {
+        self.job.collective.is_point_to_point().then_some(self.job.root)
     }
 
     /// What the messages of a task with `length` elements carry.

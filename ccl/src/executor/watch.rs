@@ -12,6 +12,9 @@ use std::time::Duration;
 /// A broken link is blamed only after this long, in which news of its peer's death would have come.
 const FAULT_AFTER: Duration = Duration::from_millis(500);
 
+/// How long data may trail the news that its sender has since failed.
+const TRAIL: Duration = Duration::from_secs(10);
+
 /// The bounds of a sleep, after which the rank looks for dead neighbours. It is as long as the wait so far.
 const ROLL_CALLS: [Duration; 2] = [Duration::from_millis(10), TICK];
 
@@ -48,13 +51,16 @@ impl Watch {
 
 impl Round<'_> {
     /// Fails if the call can never get what it now waits for, or has waited too long. Otherwise it returns how
-    /// long the rank may sleep.
-    pub fn examine(&self, executor: &Executor, pipeline: &Pipeline) -> Result<Duration> {
+    /// long the rank may sleep. Of a communicator's calls that wait together, only the one that `leads` reports that.
+    pub fn examine(&self, executor: &Executor, pipeline: &Pipeline, leads: bool) -> Result<Duration> {
         let (operation, roster) = (pipeline.operation(), &executor.roster);
         let mut is_awaited = [false; MAX_RANKS];
         let mut state = executor.lock()?;
         pipeline.awaited(&state.links, |peer| is_awaited[peer] = true);
-        let awaited = (0..executor.topology.size()).filter(|&peer| is_awaited[peer]);
+        let awaited = operation
+            .peer()
+            .map_or(0..executor.topology.size(), |peer| peer..peer + 1)
+            .filter(|&peer| is_awaited[peer]);
         let will_be_woken = state.links.prepare_sleep(awaited.clone());
         roster.post_wait(self.waited, awaited.clone());
         drop(state);
@@ -80,10 +86,10 @@ impl Round<'_> {
                 Name(operation)
             )
         };
-        if executor.timeout().is_some_and(|timeout| self.waited >= timeout) {
+        if leads && executor.timeout().is_some_and(|timeout| self.waited >= timeout) {
             return Err(Error::new(ErrorKind::Timeout, report()));
         }
-        if self.warns {
+        if leads && self.warns {
             executor.log.write(LogLevel::Warn, report());
         }
         Ok(if will_be_woken && !is_mpi_busy { roll_call } else { (self.waited / 16).clamp(NAPS[0], NAPS[1]) })
@@ -110,8 +116,18 @@ impl Round<'_> {
                 return loss.map_or(Ok(()), lost);
             }
         }
+        // A rank that failed after it had finished this call has sent its part, which a lossy network may be repeating.
+        let is_trailing = |error: &Error| error.kind() != ErrorKind::Mismatch && operation.peer().is_none();
+        if matches!(&state, PeerState::Failed(error) if is_trailing(error))
+            && links.is_remote(peer)
+            && self.waited < TRAIL
+        {
+            return Ok(());
+        }
         // It will send no more. But its last message may be on its way, or here for a fold that awaits another.
-        if !(links.has_all_from(peer, self.waited) && pipeline.awaits(links, peer)) {
+        if !(links.has_all_from(peer, self.waited)
+            && pipeline.awaits(links, peer, matches!(state, PeerState::Present(_))))
+        {
             return Ok(());
         }
         match state {

@@ -21,6 +21,23 @@ fn every_survivor_names_the_rank_that_died() {
     }
 }
 
+#[test]
+fn a_rank_dies_at_any_moment_of_a_split() {
+    let mut random = fastrand::Rng::with_seed(6);
+    for _ in 0..12 {
+        let (victim, delay) = (random.usize(..3), Duration::from_micros(random.u64(..20_000)));
+        let survived = try_processes(3, &settings(&[("CCL_TIMEOUT", "10")]), |world| {
+            world.barrier().unwrap_or_default();
+            if world.rank() == victim {
+                std::thread::spawn(move || (sleep(delay), die()));
+            }
+            let outcome = std::iter::repeat(()).try_for_each(|()| world.split(Some(0), 0).map(drop));
+            assert_fails(outcome, ErrorKind::PeerLost, &[&format!("rank {victim}")]);
+        });
+        assert_eq!(survived, [0, 1, 2].map(|rank| rank != victim));
+    }
+}
+
 /// Rank 0 comes only once the others have ended, and some of them wait for it alone.
 #[test]
 fn a_late_rank_does_not_hide_a_death() {

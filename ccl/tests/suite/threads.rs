@@ -59,3 +59,21 @@ fn unreceived_messages_take_bounded_memory() {
         });
     });
 }
+
+/// Their packets alternate on one link, while the receiver takes one message after the other.
+#[test]
+fn two_threads_send_long_messages_to_one_peer() {
+    threads(2, |world| {
+        let long = message(0, 0, 8 << 20);
+        if world.rank() == 0 {
+            return std::thread::scope(|scope| {
+                (0..3).for_each(|_| _ = scope.spawn(|| world.send(&long, 1).unwrap()))
+            });
+        }
+        for _ in 0..3 {
+            let mut got = vec![0u32; long.len()];
+            world.recv(&mut got, 0).unwrap();
+            assert!(got == long);
+        }
+    });
+}

@@ -1,4 +1,4 @@
-"""Firewalls and cut cables. Silence takes 20 s to notice, so the cases of one test run at once."""
+"""Firewalls and cut cables. Silence takes 14 s to notice, so the cases of one test run at once."""
 
 from lab import Host
 from ranks import BARE, Case, await_admission, await_output, shell

@@ -7,7 +7,7 @@
 mod fuzz;
 mod reader;
 
-use super::header::{HEADER_BYTES, Header, MOST_PAYLOAD};
+use super::header::{HEADER_BYTES, Header, Kind, MOST_PAYLOAD};
 use super::inbox::{Inbox, Payload};
 use super::pool::Buffer;
 use super::wire::{Want, Wire};
@@ -18,10 +18,11 @@ use ccl_core::Rank;
 use reader::Reader;
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::net::TcpStream;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::slice;
 use std::sync::Arc;
 
@@ -37,6 +38,8 @@ pub struct Tcp {
     links: Box<[Option<Box<Link>>]>,
     /// The peers whose links have unsent packets.
     backlogged: Vec<Rank>,
+    /// The peers whose links may have an [`unseen`](Link::unseen) call.
+    written: Vec<Rank>,
     /// Counts the polls.
     round: u64,
     service: Arc<Service>,
@@ -50,6 +53,11 @@ struct Link {
     /// The rail whose turn it is, and what it has carried in this turn.
     turn: (usize, usize),
     unsent: VecDeque<Unsent>,
+    /// By class, the last call that wrote, until its bytes are seen to have left this host.
+    ///
+    /// The kernel soon drops what an exited process left for a peer that isn't reading, so a call waits for that.
+    unseen: [Cell<Option<Channel>>; 2],
+    is_listed: bool,
 }
 
 #[derive(Default)]
@@ -71,7 +79,7 @@ struct Unsent {
 impl Tcp {
     pub fn new(service: Arc<Service>) -> Self {
         let links = (0..service.directory().size()).map(|_| None).collect();
-        Self { links, backlogged: Vec::new(), round: 1, service }
+        Self { links, backlogged: Vec::new(), written: Vec::new(), round: 1, service }
     }
 
     fn link(&mut self, peer: Rank) -> &mut Link {
@@ -84,6 +92,8 @@ impl Tcp {
                 has_called: false,
                 turn: (0, 0),
                 unsent: VecDeque::new(),
+                unseen: Default::default(),
+                is_listed: false,
             })
         })
     }
@@ -103,6 +113,19 @@ impl Link {
             }
             0
         })
+    }
+
+    /// Whether the kernel has yet to transmit some of what it has taken.
+    fn is_held_back(&self) -> bool {
+        self.rails.iter().filter_map(|rail| rail.socket.as_ref()).any(|socket| {
+            let mut bytes: libc::c_int = 0;
+            // SAFETY: the request writes one integer.
+            unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &mut bytes) == 0 && bytes > 0 }
+        })
+    }
+
+    fn has_unseen(&self) -> bool {
+        self.unseen.iter().any(|call| call.get().is_some())
     }
 
     /// Returns whether anything is left.
@@ -142,6 +165,12 @@ impl Wire for Tcp {
             }
             inbox.is_active = true;
         }
+        self.written.retain(|&peer| {
+            self.links[peer].as_mut().is_some_and(|link| {
+                link.is_listed = link.has_unseen();
+                link.is_listed
+            })
+        });
         self.backlogged.retain(|&peer| self.links[peer].as_mut().is_some_and(|link| link.flush(peer, inbox)));
     }
 
@@ -155,6 +184,14 @@ impl Wire for Tcp {
     }
 
     unsafe fn send(&mut self, peer: Rank, mut header: Header, payload: Payload, inbox: &mut Inbox) {
+        // The other packets go to a peer that is waiting for them, or that this rank then waits for.
+        if header.kind() == Kind::Message && !header.channel.is_reply() {
+            let link = self.link(peer);
+            link.unseen[header.channel.class()].set(Some(header.channel.call()));
+            if !std::mem::replace(&mut link.is_listed, true) {
+                self.written.push(peer);
+            }
+        }
         let (link, total) = (self.link(peer), HEADER_BYTES + header.payload_bytes());
         let (rail, carried) = link.turn;
         link.turn = if carried + total < TURN_BYTES {
@@ -223,12 +260,26 @@ impl Wire for Tcp {
         }
     }
 
-    fn unsent(&self, each: &mut dyn FnMut(Rank, Channel)) {
-        for &peer in &self.backlogged {
-            self.links[peer]
+    fn unsent(&self, is_wanted: &dyn Fn(Rank, Channel) -> bool, inbox: &Inbox, each: &mut dyn FnMut(Rank)) {
+        let link_of = |&peer: &Rank| Some((peer, self.links[peer].as_ref()?));
+        for (peer, link) in self.backlogged.iter().filter_map(link_of) {
+            link.unsent.iter().filter(|it| is_wanted(peer, it.channel)).for_each(|_| each(peer));
+        }
+        for (peer, link) in self.written.iter().filter_map(link_of) {
+            for (unseen, call) in link
+                .unseen
                 .iter()
-                .flat_map(|link| &link.unsent)
-                .for_each(|unsent| each(peer, unsent.channel));
+                .filter_map(|it| Some((it, it.get().filter(|&call| is_wanted(peer, call))?)))
+            {
+                // A peer that has sent in the same collective is reading, which spares most calls the question.
+                let is_read =
+                    call.class() == 0 && inbox.tray(peer).is_some_and(|it| it.latest_call == Some(call));
+                if !is_read && link.is_held_back() {
+                    each(peer);
+                } else if link.unsent.is_empty() {
+                    unseen.set(None);
+                }
+            }
         }
     }
 
@@ -236,6 +287,8 @@ impl Wire for Tcp {
         let mut is_set = true;
         for (&peer, link) in peers.iter().filter_map(|peer| Some((peer, self.links[*peer].as_ref()?))) {
             let Some(tray) = inbox.tray(peer).filter(|tray| tray.fault.is_none()) else { continue };
+            // Nothing signals that the kernel has sent what it held back.
+            is_set &= !link.has_unseen();
             let writing = link.unsent.front().map(|unsent| unsent.rail);
             for rail in [tray.expected_rail].into_iter().chain(writing) {
                 let socket = link.rails.get(rail).and_then(|rail| rail.socket.as_ref());

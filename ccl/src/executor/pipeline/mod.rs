@@ -125,7 +125,6 @@ impl Pipeline {
     /// Gives each open task one turn. Returns whether any got further.
     pub fn sweep(&mut self, executor: &Executor, links: &mut Links) -> Result<bool> {
         let Self { job, terms, plan, progress, scratch_window, is_starved, is_finished } = self;
-        links.poll();
         let operation = Operation { job, terms };
         let mut turn =
             Turn { operation, plan, progress, scratch_window: *scratch_window, is_starved, links, executor };
@@ -147,18 +146,28 @@ impl Pipeline {
 
     /// Passes the peers without which the call cannot finish, some more than once.
     pub fn awaited(&self, links: &Links, mut each: impl FnMut(Rank)) {
+        self.awaited_by_tasks(links, &mut each);
+        self.operation().unsent(links, each);
+    }
+
+    fn awaited_by_tasks(&self, links: &Links, mut each: impl FnMut(Rank)) {
         for task in self.progress.open.iter().map(|&task| &self.plan.tasks[task]) {
             let silent = task.receives.clone().filter(|&port| !self.progress.inflows[port].has_come(links));
             let ports =
                 silent.map(|port| &self.plan.receives[port]).chain(&self.plan.sends[task.sends.clone()]);
             ports.for_each(|port| each(port.peer));
         }
-        self.operation().unsent(links, each);
     }
 
-    pub fn awaits(&self, links: &Links, peer: Rank) -> bool {
+    /// Whether it awaits `peer`. One that `is_present` may yet confirm what the links have not seen leave.
+    pub fn awaits(&self, links: &Links, peer: Rank, is_present: bool) -> bool {
         let mut awaits = false;
-        self.awaited(links, |other| awaits |= other == peer);
+        let each = |other| awaits |= other == peer;
+        if is_present {
+            self.awaited_by_tasks(links, each)
+        } else {
+            self.awaited(links, each)
+        }
         awaits
     }
 
