@@ -12,6 +12,7 @@ mod split;
 
 // These hold on every transport, and start their own ranks.
 mod crowds;
+mod chaos;
 mod elastic;
 mod failures;
 mod joining;

@@ -2,6 +2,7 @@
 
 use crate::support::{Child, processes, threads};
 use ccl::{Communicator, Op};
+use std::thread::sleep;
 use std::time::Duration;
 
 /// The bytes of this process's mappings of the library's shared memory: all that is mapped, and what is resident.
@@ -14,19 +15,26 @@ pub fn shared_memory() -> [usize; 2] {
 }
 
 /// Descriptors, threads and shared memory.
-fn holdings() -> ([usize; 2], usize) {
-    // A thread is listed for a moment after it has been joined.
-    std::thread::sleep(Duration::from_millis(200));
+pub fn holdings() -> ([usize; 2], usize) {
     let count = |folder| std::fs::read_dir(folder).unwrap().count();
     (["/proc/self/fd", "/proc/self/task"].map(count), shared_memory()[0])
+}
+
+/// A thread is listed for a moment after it has been joined, so it looks again.
+pub fn assert_holdings_return_to((counts, bytes): ([usize; 2], usize)) {
+    let is_back =
+        |(now, mapped): ([usize; 2], usize)| now[0] <= counts[0] && now[1] <= counts[1] && mapped <= bytes;
+    (0..200).take_while(|_| !is_back(holdings())).for_each(|_| sleep(Duration::from_millis(10)));
+    assert!(is_back(holdings()), "{:?} became {:?}", (counts, bytes), holdings());
 }
 
 /// The first cycle may load libraries, which stay.
 fn assert_leaves_nothing(cycles: usize, cycle: impl Fn(usize)) {
     cycle(0);
+    sleep(Duration::from_millis(200));
     let before = holdings();
     (0..cycles).for_each(cycle);
-    assert_eq!(holdings(), before);
+    assert_holdings_return_to(before);
 }
 
 fn use_and_end(world: &Communicator, cycle: usize) {
