@@ -16,9 +16,10 @@ pub struct Posting {
     pub joined: u64,
     /// The successor that it has settled on.
     pub chosen: u64,
-    /// Where it awaits other hosts.
-    port: u32,
-    is_shrinking: u32,
+    /// Whom it awaits from other hosts, as a hash, and where.
+    invited: u32,
+    port: u16,
+    is_shrinking: u16,
 }
 
 impl Posting {
@@ -28,10 +29,14 @@ impl Posting {
     }
 }
 
+fn mark_of(key: &Key) -> u64 {
+    bytemuck::pod_read_unaligned::<u64>(&key.name()[..8]) | 1
+}
+
 impl Roster {
     /// Tells this communicator from all others. It is the same on all its ranks, and never 0.
     pub fn mark(&self) -> u64 {
-        bytemuck::pod_read_unaligned::<u64>(&self.key.name()[..8]) | 1
+        mark_of(&self.key)
     }
 
     /// What `peer` has posted.
@@ -58,22 +63,26 @@ impl Roster {
     /// If this rank is the first of `members` and they span hosts, it opens the point at which they will meet.
     pub fn invite(&self, members: &[Rank]) -> Result<()> {
         if members[0] == self.rank && self.spans_hosts(members) {
-            let port = point::expect(self.key_of(members))?;
-            self.post(|posting| posting.port = port.into());
+            let key = self.key_of(members);
+            let port = point::expect(key)?;
+            self.post(|posting| (posting.invited, posting.port) = (mark_of(&key) as u32, port));
         }
         Ok(())
     }
 
     /// The id with which `members` join. Ranks that name other members get another. `None` until they are invited.
     pub fn successor_id(&self, members: &[Rank]) -> Option<UniqueId> {
+        let key = self.key_of(members);
         let venue = match self.service.as_ref().filter(|_| self.spans_hosts(members)) {
             None => Venue::OneHost,
             Some(service) => {
-                let port = Some(self.posting(members[0]).port as u16).filter(|&port| port != 0)?;
+                // A port that was opened for other members may be closed, and trying it would spoil this attempt.
+                let Posting { invited, port, .. } = self.posting(members[0]);
+                (invited == mark_of(&key) as u32).then_some(())?;
                 Venue::Maker(Addresses::new(service.directory().addresses(members[0]).iter().copied(), port))
             }
         };
-        Some(UniqueId { key: self.key_of(members), venue })
+        Some(UniqueId { key, venue })
     }
 
     fn key_of(&self, members: &[Rank]) -> Key {

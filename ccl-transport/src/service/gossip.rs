@@ -99,7 +99,9 @@ impl Switchboard {
         if Errno::from_io_error(&cause) == Some(Errno::MFILE) && !self.shared.board().unmet.contains(&peer) {
             return self.forget(peer, line);
         }
-        tokio::time::sleep(LAST_WORDS).await;
+        if self.may_have_last_words(peer) {
+            tokio::time::sleep(LAST_WORDS).await;
+        }
         if matches!(
             cause.kind(),
             UnexpectedEof | ConnectionReset | BrokenPipe | ConnectionRefused | PermissionDenied
@@ -114,6 +116,14 @@ impl Switchboard {
         for rank in [peer].into_iter().chain(directory.host_mates(peer).filter(|_| is_silence)) {
             self.spread(rank, News::Fate(Fate::Unreachable(cause.to_string())), None);
         }
+    }
+
+    /// A rank on this host writes them in its record first.
+    fn may_have_last_words(&self, peer: Rank) -> bool {
+        let record = &self.shared.lobby.records()[peer];
+        let has_untold_failure =
+            record.failure.get().is_some() && self.shared.board().bulletin.fate(peer).is_none();
+        record.arrival.get().is_none() || record.has_left.load(Acquire) || has_untold_failure
     }
 
     fn hear(self: &Rc<Self>, peer: Rank, line: Line, note: Note) {
