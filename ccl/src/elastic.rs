@@ -63,6 +63,9 @@ impl Communicator {
     ///
     /// If a rank dies meanwhile, or a newcomer doesn't come in time, all get what [`shrink`](Self::shrink) gives
     /// instead, after a warning. So look at the result's size.
+    ///
+    /// A newcomer may thus have joined what the others gave up. If it fails before a collective that needs all
+    /// ranks has succeeded, it must leave: by shrinking it could end up apart from them.
     pub fn grow(&self, id: &UniqueId, size: usize) -> Result<Self> {
         if size < self.size() {
             return Err(Error::argument(format_args!(

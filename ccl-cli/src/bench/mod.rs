@@ -47,7 +47,7 @@ fn launch_self(arguments: &Arguments) -> Result<ExitCode> {
     let program = env::current_exe().context("cannot find this program's path")?;
     let command = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
     let grace = launch::DEFAULT_GRACE_SECONDS;
-    launch::run(&launch::Arguments { ranks, no_bind: arguments.no_bind, grace, command })
+    launch::run(&launch::Arguments { keep_going: false, ranks, no_bind: arguments.no_bind, grace, command })
 }
 
 fn validate(arguments: &Arguments, processes: usize, processes_here: usize) -> Result<()> {

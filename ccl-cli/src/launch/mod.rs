@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Let every rank run on any CPU
     #[arg(long)]
     pub no_bind: bool,
+    /// When a rank fails, let the others carry on, as those that shrink their communicator can
+    #[arg(long)]
+    pub keep_going: bool,
     /// After a rank fails, how long the others have between SIGTERM and SIGKILL
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE_SECONDS)]
     pub grace: u32,
@@ -64,8 +67,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             }
         }
     }
-    let Some(failure) = supervisor.wait(&signals)? else { return Ok(ExitCode::SUCCESS) };
-    output::complain(failure);
+    let failure = match arguments.keep_going {
+        true => supervisor.wait_for_all(&signals, output::complain)?,
+        false => supervisor.wait(&signals)?.inspect(|failure| output::complain(failure)),
+    };
+    let Some(failure) = failure else { return Ok(ExitCode::SUCCESS) };
     supervisor.stop(&signals)?;
     Ok(failure.exit_code())
 }

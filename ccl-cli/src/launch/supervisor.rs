@@ -50,6 +50,23 @@ impl Supervisor {
         Ok(crash(self).or(self.failures.first().copied()))
     }
 
+    /// Waits until every rank has ended, and reports each failure as it comes. Ranks that signals killed don't fail
+    /// the job if all others succeeded, and there are some.
+    pub fn wait_for_all(
+        &mut self,
+        signals: &Signals,
+        report: impl Fn(Failure),
+    ) -> nix::Result<Option<Failure>> {
+        let ranks = self.running.len();
+        while !self.running.is_empty() {
+            let reported = self.failures.len();
+            self.serve(signals, None, |job| job.running.is_empty() || job.failures.len() > reported)?;
+            self.failures[reported..].iter().copied().for_each(&report);
+        }
+        let exit = self.failures.iter().find(|failure| failure.status.signal().is_none());
+        Ok(exit.or(self.failures.first().filter(|_| self.failures.len() == ranks)).copied())
+    }
+
     /// Ends the ranks and their children.
     pub fn stop(&mut self, signals: &Signals) -> nix::Result<()> {
         // A second request would cut short the clean-up that the first began.

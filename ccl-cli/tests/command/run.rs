@@ -109,3 +109,15 @@ fn bad_input_gives_one_error() {
         assert!(ended.stdout.is_empty());
     }
 }
+
+#[test]
+fn survivors_may_keep_going() {
+    let run = |rest| {
+        finish(&mut script("-n 3 --keep-going", &format!("((RANK)) || kill -9 $$; sleep 0.3; {rest}")))
+    };
+    let survived = run("echo $RANK");
+    survived.assert_failure(0, &["rank 0", "SIGKILL"]);
+    assert_eq!(survived.stdout.len(), 2);
+    run("exit $((RANK == 2 ? 7 : 0))").assert_failure(7, &["rank 2", "code 7"]);
+    run("kill -9 $$").assert_failure(137, &["rank 1", "SIGKILL"]);
+}
