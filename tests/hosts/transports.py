@@ -18,7 +18,8 @@ TARGET, SUITE = Path(os.environ["TARGET"]), os.environ["SUITE"]
 
 # Tests are chosen by regular expressions. The suite's main.rs says what each module holds for.
 FOR_ANY_RANKS = "^(arguments|conformance|flow|groups|results|split)::"
-FOR_ANY_TRANSPORT = "^(?!shared_memory::)"
+FOR_ANY_TRANSPORT = "^(?!shared_memory::|outage::)"
+OUTAGE = "^outage::"
 SLOW = "_bits_count|than_the_cache|seventy|every_algorithm|long_allreduces|different_times|same_few|finish_early|many_comm"
 CORE = "short_calls|narrow_floats|nan_wins|^flow::|^groups::|take_turns"
 OUT_OF_STEP = "^flow::|before_it_ended|far_ahead|unreceived_messages_do"
@@ -26,6 +27,7 @@ NONE = "^$"
 
 Variables = Mapping[str, Word]
 APART: Variables = {"CCL_ATL_SHM": 0}
+CHAOS: Variables = {name: value for name, value in os.environ.items() if name.startswith("CHAOS_")}
 
 
 @dataclass
@@ -54,12 +56,14 @@ def setups() -> Iterator[Setup]:
     yield Setup("tcp-hosts", "TCP", "", slots=uneven)
     yield Setup("tcp-nics", "TCP", f"{CORE}|^processes::", {"CCL_MNIC": "global"}, three, nics=2)
     yield Setup("tcp-tiny", "TCP", OUT_OF_STEP, slots=three, has_tiny_buffers=True)
+    yield Setup("tcp-outage", "TCP", OUTAGE, slots=uneven)
     yield Setup("tcp-launched", "TCP", CORE, slots=(2, 2, 2, 2), launcher="mpich")
 
     for version, folder in zip(["ofi1", "ofi2"], os.environ["LIBFABRIC_FOLDERS"].splitlines(), strict=True):
         ofi: Variables = {"LD_LIBRARY_PATH": folder, "CCL_ATL_TRANSPORT": "ofi"}
         best = "libfabric's " + ("net" if version == "ofi1" else "tcp")
-        yield Setup(version, best, "^(failures|processes|resources|threads)::", {**ofi, **APART})
+        own_ranks = "^(chaos|elastic|failures|processes|resources|threads)::"
+        yield Setup(version, best, own_ranks, {**ofi, **APART})
         yield Setup(f"{version}-hosts", best, "", ofi, uneven, "mpich")
         yield Setup(f"{version}-tiny", best, OUT_OF_STEP, ofi, three, "mpich", has_tiny_buffers=True)
         yield Setup(f"{version}-nics", best, CORE, {**ofi, "CCL_MNIC": "global"}, five, "mpich", nics=2)
@@ -97,7 +101,7 @@ def choose(setup: Setup, wanted: str | None) -> list[str]:
             return bool(re.search(wanted, test))
         return bool(re.search(setup.usual, test)) and not re.search(SLOW, test)
 
-    applies = FOR_ANY_RANKS if setup.launcher else FOR_ANY_TRANSPORT
+    applies = FOR_ANY_RANKS if setup.launcher else OUTAGE if setup.usual == OUTAGE else FOR_ANY_TRANSPORT
     tests = [test for test in all_tests() if re.search(applies, test)]
     return list(filter(is_wanted, [*tests, *setup.programs]))
 
@@ -113,7 +117,7 @@ class Trial:
                 host.run("sh", "-ec", script).success()
 
     def execute(self, *command: Word, **more: Word) -> str:
-        variables = {**self.setup.variables, **more}
+        variables = {**self.setup.variables, **CHAOS, **more}
         if self.setup.launcher:
             # Only the ranks get the variables, which could change the launcher's libraries.
             variables |= {"CCL_ROOT": TARGET / "mpi", "OMPI_MCA_mpi_yield_when_idle": 1}
@@ -139,6 +143,8 @@ class Trial:
             output = self.execute(*command, CCL_LOG_LEVEL="info", CCL_TIMEOUT=self.options.patience / 5)
             networks = re.findall(r"linked by ([\w' ;]+),", output)
             assert expected in output and set(networks) <= {self.setup.network}, f"{command}:\n{output}"
+            if CHAOS:
+                print(*re.findall(r"^chaos: .*", output, re.MULTILINE), sep="\n", flush=True)
             if self.options.each:
                 print(f"{time.monotonic() - start:6.1f} s  {command[-1]}", flush=True)
             return len(networks)
@@ -154,9 +160,8 @@ class Trial:
         tests = [test for test in tests if test not in self.setup.programs]
         is_one_batch = self.setup.launcher and tests and not self.options.each
         for batch in [tests] if is_one_batch else [[test] for test in tests]:
-            checks.append(
-                ([SUITE, "--test-threads=1", "--nocapture", "--exact", *batch], f" {len(batch)} passed;")
-            )
+            options = ["--test-threads=1", "--nocapture", "--include-ignored", "--exact"]
+            checks.append(([SUITE, *options, *batch], f" {len(batch)} passed;"))
         with ThreadPoolExecutor(1 if self.setup.launcher else 3) as pool:
             spanned = list(pool.map(lambda check: self.check(*check), checks))
         if None in spanned:

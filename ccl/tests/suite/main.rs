@@ -11,8 +11,8 @@ mod results;
 mod split;
 
 // These hold on every transport, and start their own ranks.
-mod crowds;
 mod chaos;
+mod crowds;
 mod elastic;
 mod failures;
 mod joining;
@@ -20,6 +20,7 @@ mod processes;
 mod resources;
 mod threads;
 
+mod outage;
 mod shared_memory;
 #[path = "../support/mod.rs"]
 mod support;

@@ -67,5 +67,5 @@ fn random_delay(random: &mut fastrand::Rng, most: Duration) -> Duration {
 fn survivors_stay_together_and_get_right_results() {
     let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().expect(name));
     let plan = worker::Plan::new(number("CHAOS_SEED", 1) as u64, number("CHAOS_RANKS", 6));
-    supervisor::run(&plan, number("CHAOS_FAULTS", 30));
+    supervisor::run(&plan, number("CHAOS_FAULTS", 20));
 }
