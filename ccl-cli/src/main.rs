@@ -5,6 +5,7 @@ mod explain;
 mod info;
 mod launch;
 mod output;
+mod status;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -19,6 +20,8 @@ enum Command {
     Bench(bench::Arguments),
     /// Show which algorithm a call would run on given hosts, and one rank's steps
     Explain(explain::Arguments),
+    /// Show what the ranks of your jobs on this host are doing, and who is holding up whom
+    Status(status::Arguments),
     /// Show the CPU, kernels, transports and settings
     Info(info::Arguments),
 }
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => launch::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
+        Command::Status(arguments) => status::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

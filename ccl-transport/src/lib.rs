@@ -38,7 +38,7 @@ pub use links::Links;
 pub use machine::settings_from_env;
 pub use message::{Arrival, INLINE_BYTES, Room, Space};
 pub use net::Want;
-pub use observe::{Condition, Observed, ObservedRank, observe};
+pub use observe::{Condition, Observation, Observed, ObservedRank, observe};
 pub use roster::activity::Activity;
 pub use roster::{PeerState, Posting, Roster};
 pub use shm::Doorbell;

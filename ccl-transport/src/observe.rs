@@ -6,26 +6,47 @@
 use crate::Activity;
 use crate::process::Process;
 use crate::roster::beacon;
+use crate::session::MAGIC;
 use crate::shm::Lobby;
 use crate::shm::lobby::{FILE_NAME, Introduction};
 use ccl_core::{Error, Rank, RankList, Result};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
+
+/// What runs on this host.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Observation {
+    /// Oldest first.
+    pub communicators: Vec<Observed>,
+    /// How many more there are, which this version of the library cannot read.
+    pub of_other_versions: usize,
+}
 
 /// A communicator, as far as it is on this host.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Observed {
+    /// What the kernel calls one of its processes. It may hold any characters.
+    pub program: String,
     /// Its ranks on all hosts.
     pub size: usize,
     /// Whether some ranks have yet to come.
     pub is_joining: bool,
     /// Its ranks on this host, in order.
     pub ranks: Vec<ObservedRank>,
+}
+
+impl Observed {
+    /// A rank, if it has come to this host.
+    pub fn rank(&self, rank: Rank) -> Option<&ObservedRank> {
+        self.ranks.binary_search_by_key(&rank, |it| it.rank).ok().map(|index| &self.ranks[index])
+    }
 }
 
 /// One rank, at about one moment.
@@ -61,30 +82,50 @@ pub enum Condition {
     Dead,
 }
 
-/// The communicators in which this user's processes on this host take part, oldest first.
-pub fn observe() -> Result<Vec<Observed>> {
-    let (observer, user) = (Process::current()?.0, rustix::process::geteuid().as_raw());
+/// Looks at the communicators in which this user's processes on this host take part.
+pub fn observe() -> Result<Observation> {
+    let observer = Process::current()?.0;
     let processes = fs::read_dir("/proc").map_err(|error| Error::system("list the processes", error))?;
+    let (mut found, mut of_other_versions) = (BTreeMap::new(), BTreeSet::new());
     // Processes come and go meanwhile, so what can't be read is not there.
-    let descriptors = processes.flatten().filter_map(|process| fs::read_dir(process.path().join("fd")).ok());
-    let target = format!("/memfd:{FILE_NAME} (deleted)");
-    let is_ours = |path: &Path| fs::read_link(path).is_ok_and(|it| it == Path::new(&target));
-    let mut found = BTreeMap::new();
-    for path in descriptors.flatten().flatten().map(|entry| entry.path()).filter(|path| is_ours(path)) {
-        let Some(inode) = fs::metadata(&path).ok().filter(|it| it.uid() == user).map(|it| it.ino()) else {
-            continue;
-        };
-        if !found.contains_key(&inode)
-            && let Ok(file) = File::options().read(true).write(true).open(&path)
-            && let Ok(lobby) = Lobby::map(&file)
-        {
-            found.insert(inode, look_at(&lobby, &file, &observer));
+    for process in processes.flatten().map(|entry| entry.path()) {
+        let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        for (inode, file) in descriptors.filter_map(|entry| open_if_ours(&entry.path())) {
+            if is_of_another_version(&file) {
+                of_other_versions.insert(inode);
+            } else if !found.contains_key(&inode)
+                && let (Ok(lobby), Ok(name)) = (Lobby::map(&file), fs::read(process.join("comm")))
+            {
+                let program = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into();
+                found.insert(inode, look_at(&lobby, &file, program, &observer));
+            }
         }
     }
-    Ok(found.into_values().collect())
+    Ok(Observation {
+        communicators: found.into_values().collect(),
+        of_other_versions: of_other_versions.len(),
+    })
 }
 
-fn look_at(lobby: &Lobby, file: &File, observer: &Process) -> Observed {
+/// The shared file that a process's descriptor stands for, and its inode, if it is one and this user made it.
+fn open_if_ours(descriptor: &Path) -> Option<(u64, File)> {
+    let target = format!("/memfd:{FILE_NAME} (deleted)");
+    let is_shared_file = |path: &Path| fs::read_link(path).is_ok_and(|it| it == Path::new(&target));
+    is_shared_file(descriptor).then_some(())?;
+    // The number may stand for another file by now, and even opening a pipe or a device has effects.
+    let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(descriptor).ok()?;
+    let (path, metadata) = (format!("/proc/self/fd/{}", pinned.as_raw_fd()), pinned.metadata().ok()?);
+    (is_shared_file(path.as_ref()) && metadata.uid() == rustix::process::geteuid().as_raw()).then_some(())?;
+    Some((metadata.ino(), File::options().read(true).write(true).open(path).ok()?))
+}
+
+/// A file that is just being made starts with zeroes.
+fn is_of_another_version(file: &File) -> bool {
+    let mut start = [0; _];
+    file.read_exact_at(&mut start, 0).is_ok() && start != MAGIC && start != [0; _]
+}
+
+fn look_at(lobby: &Lobby, file: &File, program: String, observer: &Process) -> Observed {
     let look_at_rank = |(rank, Introduction { process, .. }): (Rank, &Introduction)| {
         let record = &lobby.records()[rank];
         let has_ended = beacon::is_out(file, rank, record).unwrap_or_else(|| process.has_ended(observer));
@@ -100,5 +141,10 @@ fn look_at(lobby: &Lobby, file: &File, observer: &Process) -> Observed {
         ObservedRank { rank, pid, is_pid_visible, condition, failure, activity }
     };
     let is_joining = lobby.header().seating.get().is_none();
-    Observed { size: lobby.records().len(), is_joining, ranks: lobby.arrivals().map(look_at_rank).collect() }
+    Observed {
+        program,
+        size: lobby.records().len(),
+        is_joining,
+        ranks: lobby.arrivals().map(look_at_rank).collect(),
+    }
 }

@@ -6,3 +6,4 @@ mod harness;
 mod info;
 mod run;
 mod signals;
+mod status;

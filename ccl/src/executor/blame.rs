@@ -29,7 +29,7 @@ pub fn mismatch(roster: &Roster, rank: Rank) -> Option<Error> {
 }
 
 /// The same among the given ranks, which come in rising order.
-fn differences(ranks: impl Iterator<Item = (Rank, Activity)>) -> Option<Error> {
+pub fn differences(ranks: impl Iterator<Item = (Rank, Activity)>) -> Option<Error> {
     let mut calls = BTreeMap::<u64, Vec<(Signature, RankList)>>::new();
     for (rank, activity) in ranks {
         for (number, signature) in activity.calls() {

@@ -4,7 +4,7 @@
 //! state. What that leaves, because the message is long or a peer is late, becomes a [`Pipeline`]: a resumable
 //! operation, of which [`drive`] advances any number together. Both move data as [pieces](piece).
 
-mod blame;
+pub mod blame;
 mod counters;
 mod direct;
 mod drive;
