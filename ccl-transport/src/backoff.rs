@@ -7,6 +7,8 @@ const SPIN: Duration = Duration::from_micros(50);
 const YIELD: Duration = Duration::from_millis(1);
 /// On a crowded core one yield can outlast [`YIELD`] while peers work, and that is no reason to sleep.
 const LEAST_YIELDS: u32 = 32;
+/// But only a rank that is about to sleep looks for dead peers, and busy cores can make each yield a time slice.
+const LONGEST_YIELDING: Duration = Duration::from_millis(20);
 /// Reading the clock takes as long as many polls.
 const POLLS_BETWEEN_CLOCKS: u32 = 64;
 
@@ -46,7 +48,8 @@ impl Backoff {
                 return true;
             }
         }
-        if self.yields >= LEAST_YIELDS && self.waited() >= YIELD {
+        let patience = if self.yields >= LEAST_YIELDS { YIELD } else { LONGEST_YIELDING };
+        if self.is_stalled() && self.waited() >= patience {
             return false;
         }
         self.yields += 1;

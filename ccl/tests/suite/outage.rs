@@ -20,9 +20,7 @@ fn the_other_hosts_shrink() {
         }
         let outcome = std::iter::repeat(()).try_for_each(|()| world.allreduce(&mut data, Op::Sum));
         assert_fails(outcome, ErrorKind::PeerLost, &["(pid"]);
-        let started = std::time::Instant::now();
         let rest = world.shrink().unwrap();
-        println!("rank {} shrank in {:.1?}", world.rank(), started.elapsed());
         let side = (0..9).filter(|&rank| is_cut(rank) == is_cut(world.rank()));
         assert_eq!(rest.former_ranks(), Vec::from_iter(side));
         Case::random(&mut fastrand::Rng::with_seed(1), rest.size(), 1 << 18).run(&rest);

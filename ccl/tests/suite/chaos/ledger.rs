@@ -1,6 +1,7 @@
 //! What has happened to each worker, and whether what it reports can be right.
 
 use super::tally::Tally;
+use super::worker::odd_count;
 use super::{Event, Name, Order, Pid, Report, Team};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -181,10 +182,11 @@ impl Ledger {
             }
         }
         let is_named = |&(generation, rank, order): &(u32, usize, Order)| {
+            let count = odd_count(rank);
             let is_mismatch = order == Order::Mismatch && error.contains(" differs: ");
             generation == team.generation
                 && (error == format!("rank {rank} aborted")
-                    || is_mismatch && error.contains(&format!("rank {rank} called allreduce(count 10485")))
+                    || is_mismatch && error.contains(&format!("rank {rank} called allreduce(count {count},")))
         };
         assert!(self.misdeeds.iter().any(is_named), "this blames nobody who is at fault: {error}");
         None

@@ -159,9 +159,9 @@ impl<'a> Worker<'a> {
         error.unwrap_or_else(|| world.barrier().unwrap_err())
     }
 
-    /// No step has a call this long, and it needs every rank.
+    /// It needs every rank, so it must fail.
     fn make_another_call(&self, world: &Communicator) -> Error {
-        let mut data = vec![0u8; MOST_BYTES + 1 + world.rank()];
+        let mut data = vec![0u8; odd_count(world.rank())];
         world.allreduce(&mut data, Op::Sum).err().unwrap_or_else(|| {
             assert_eq!(world.size(), 1, "a mismatched call succeeded");
             world.abort();
@@ -182,6 +182,11 @@ impl<'a> Worker<'a> {
         let report = Report { pid: std::process::id() as _, time: self.plan.started.elapsed(), event };
         self.plan.outbox.send(&postcard::to_stdvec(&report).unwrap()).unwrap();
     }
+}
+
+/// The count of a mismatched call. No step has one so large.
+pub fn odd_count(rank: Rank) -> usize {
+    MOST_BYTES + 1 + rank
 }
 
 /// The team of `size` ranks whose first are those that `stay`.
