@@ -129,7 +129,7 @@ static void destroy_does_not_wait_for_a_stopped_peer(void) {
 }
 
 static void a_root_exits_before_a_late_receiver_comes(void) {
-    const size_t bytes = is_under_valgrind() ? 1 << 20 : 64 << 20;
+    const size_t bytes = RUNNING_ON_VALGRIND ? 1 << 20 : 64 << 20;
     char *data = allocate(bytes);
     world = join_team();
     for (size_t i = 0; rank == 0 && i < bytes; i += 997) data[i] = (char)(i | 1);

@@ -87,7 +87,7 @@ static volatile sig_atomic_t ticks;
 static void tick(int number) { ticks += number == SIGALRM; }
 
 static void interrupted_system_calls_fail_nothing(void) {
-    const struct timeval period = {0, is_under_valgrind() ? 20000 : 200};
+    const struct timeval period = {0, RUNNING_ON_VALGRIND ? 20000 : 200};
     CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, NULL) == 0);
     CHECK(setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL) == 0);
     for (int round = 0; round < rounds(30) / 3; round++) live_a_life();
@@ -147,6 +147,8 @@ static void idle_communicators_never_wake(void) {
 
 static void play_child(int kind) {
     int32_t sum = 1;
+    /* What the parent's other threads held is lost in any child. */
+    VALGRIND_CLO_CHANGE("--leak-check=no");
     if (kind == 0) exit(EXIT_SUCCESS);
     if (kind == 1) CHECK(execl("/bin/true", "true", (char *)NULL) == 0);
     FAILS(onecclAllReduce(&sum, &sum, 1, onecclInt32, onecclSum, world, NULL), onecclInvalidUsage, "forked child");

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#include <valgrind/valgrind.h>
 
 enum { DEADLINE_SECONDS = 30 };
 
@@ -25,10 +26,8 @@ static inline void nap(long microseconds) {
     for (const time_t start = time(NULL); !(condition); nap(500))                         \
         if (time(NULL) - start > DEADLINE_SECONDS) fail(__FILE__, __LINE__, #condition)
 
-static inline int is_under_valgrind(void) { return getenv("UNDER_VALGRIND") != NULL; }
-
 /* How often to repeat something. */
-static inline int rounds(int count) { return is_under_valgrind() ? 3 : count; }
+static inline int rounds(int count) { return RUNNING_ON_VALGRIND ? 3 : count; }
 
 static volatile struct {
     int meetings[MOST_RANKS];
@@ -103,7 +102,7 @@ static inline void warm_up(void) {
 }
 
 static inline void start_team(int size, void (*play)(void)) {
-    if (!board && is_under_valgrind()) warm_up();
+    if (!board && RUNNING_ON_VALGRIND) warm_up();
     board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(board != MAP_FAILED);
     for (ranks = size, rank = 0; rank < size; rank++) {

@@ -44,3 +44,16 @@ pub fn bury(ledger: &mut Ledger, handle: Handle, failure: Failure, place: Option
     }
     ledger.insert(handle, Entry::Ended { failure, place });
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_remains_give_way_and_joins_stay() {
+        let mut ledger = Ledger::from([(Handle(0), Entry::Joining { parent: Handle::NULL })]);
+        (1..=SLOTS).for_each(|number| bury(&mut ledger, Handle(number), Failure::usage("ended"), None));
+        assert_eq!(ledger.len(), SLOTS);
+        assert_eq!(Vec::from_iter(ledger.keys().take(2)), [&Handle(0), &Handle(2)]);
+    }
+}
