@@ -63,7 +63,8 @@ def setups() -> Iterator[Setup]:
         ofi: Variables = {"LD_LIBRARY_PATH": folder, "CCL_ATL_TRANSPORT": "ofi"}
         best = "libfabric's " + ("net" if version == "ofi1" else "tcp")
         own_ranks = "^(chaos|elastic|failures|processes|resources|threads)::"
-        yield Setup(version, best, own_ranks, {**ofi, **APART})
+        # Each replacement is slow to open the library.
+        yield Setup(version, best, own_ranks, {**ofi, **APART, "CHAOS_FAULTS": 6})
         yield Setup(f"{version}-hosts", best, "", ofi, uneven, "mpich")
         yield Setup(f"{version}-tiny", best, OUT_OF_STEP, ofi, three, "mpich", has_tiny_buffers=True)
         yield Setup(f"{version}-nics", best, CORE, {**ofi, "CCL_MNIC": "global"}, five, "mpich", nics=2)
