@@ -1,8 +1,8 @@
 //! Collective communication for distributed deep learning.
 //!
 //! Each process or thread joins a [`Communicator`] as one *rank*, and all ranks make the same calls in the same
-//! order. Under `ccl run -n 4 -- PROGRAM` a program joins with [`Communicator::from_env`]. Here the ranks are
-//! threads:
+//! order. Under `ccl run -n 4 -- PROGRAM`, mpirun, torchrun or srun a program joins with
+//! [`Communicator::from_env`]. Here the ranks are threads:
 //!
 //! ```
 //! use ccl::{Communicator, Op};

@@ -126,12 +126,14 @@ impl Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (started, Message { call: message, peer, is_receive, after }) = (self.started(), self.message);
         if message.ordinal > 0 && after == started {
-            let verb = if is_receive == 0 { "sending to" } else { "receiving from" };
-            return write!(
-                f,
-                "last began {verb} rank {peer}: message {}, {}",
-                message.ordinal, message.signature
-            );
+            let Call { ordinal, signature } = message;
+            return match is_receive {
+                0 => write!(f, "last began sending message {ordinal} to rank {peer}, {signature}"),
+                _ => write!(
+                    f,
+                    "last began receiving message {ordinal} from rank {peer}, expecting {signature}"
+                ),
+            };
         }
         let Some(last) = started.checked_sub(1) else { return f.write_str("has made no call yet") };
         write!(f, "{} call {started}", if self.finished == started { "last finished" } else { "is in" })?;
