@@ -97,12 +97,14 @@ pub fn observe() -> Result<Observation> {
                 && let (Ok(lobby), Ok(name)) = (Lobby::map(&file), fs::read(process.join("comm")))
             {
                 let program = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into();
-                found.insert(inode, look_at(&lobby, &file, program, &observer));
+                found.insert(inode, (lobby.made, look_at(&lobby, &file, program, &observer)));
             }
         }
     }
+    let mut found = Vec::from_iter(found.into_values());
+    found.sort_by_key(|&(made, _)| made);
     Ok(Observation {
-        communicators: found.into_values().collect(),
+        communicators: found.into_iter().map(|(_, observed)| observed).collect(),
         of_other_versions: of_other_versions.len(),
     })
 }

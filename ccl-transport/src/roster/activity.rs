@@ -62,8 +62,12 @@ pub struct Progress {
 }
 
 /// A clock that all processes of a host share.
+pub fn clock() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
 pub fn clock_ms() -> u64 {
-    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_millis() as u64
+    clock().as_millis() as u64
 }
 
 /// Only one thread may post at a time.

@@ -6,7 +6,7 @@ use super::segment::PAGE;
 use crate::machine::Placement;
 use crate::process::Process;
 use crate::roster::Posting;
-use crate::roster::activity::Progress;
+use crate::roster::activity::{Progress, clock};
 use crate::session::MAGIC;
 use bytemuck::{Pod, Zeroable};
 use ccl_core::{Error, ErrorKind, MAX_RANKS, Rank, Result};
@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 /// How the file shows among a process's descriptors.
 pub const FILE_NAME: &str = "ccl-rs";
 
-/// The version and the number of ranks come first.
+/// The version, the number of ranks and the time of making come first.
 const HEADER_OFFSET: usize = 128;
 const RECORDS_OFFSET: usize = HEADER_OFFSET + size_of::<Header>();
 
@@ -30,6 +30,8 @@ const RECORDS_OFFSET: usize = HEADER_OFFSET + size_of::<Header>();
 pub struct Lobby {
     map: MmapRaw,
     size: usize,
+    /// Orders a host's files, as their inodes don't.
+    pub made: u64,
 }
 
 /// The part that is no one rank's.
@@ -102,7 +104,8 @@ impl Lobby {
         let create = || -> std::io::Result<File> {
             let file = File::from(memfd_create(FILE_NAME, MemfdFlags::CLOEXEC)?);
             file.set_len(Self::bytes_for(size) as u64)?;
-            file.write_all_at([MAGIC, size.to_ne_bytes()].as_flattened(), 0)?;
+            let made = (clock().as_nanos() as u64).to_ne_bytes();
+            file.write_all_at([MAGIC, size.to_ne_bytes(), made].as_flattened(), 0)?;
             Ok(file)
         };
         create().map_err(|error| Error::system("create shared memory", error))
@@ -111,14 +114,18 @@ impl Lobby {
     /// Maps a file that `create` made.
     pub fn map(file: &File) -> Result<Self> {
         let map = || -> std::io::Result<Self> {
-            let mut start = [[0; 8]; 2];
+            let mut start = [[0; 8]; 3];
             file.read_exact_at(start.as_flattened_mut(), 0)?;
             let size = usize::from_ne_bytes(start[1]);
             if start[0] != MAGIC || size > MAX_RANKS || file.metadata()?.len() < Self::bytes_for(size) as u64
             {
                 return Err(std::io::Error::other("another version made it"));
             }
-            Ok(Self { map: MmapOptions::new().len(Self::bytes_for(size)).map_raw(file)?, size })
+            Ok(Self {
+                map: MmapOptions::new().len(Self::bytes_for(size)).map_raw(file)?,
+                size,
+                made: u64::from_ne_bytes(start[2]),
+            })
         };
         map().map_err(|error| Error::system("map shared memory", error))
     }
