@@ -6,6 +6,9 @@ use ccl_transport::{PeerState, TICK, UniqueId};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+/// A member may end right after it has joined the child, while the others are a moment behind.
+const GRACE: Duration = Duration::from_millis(500);
+
 impl Communicator {
     /// Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by their
     /// rank here. All ranks must call it, and those with no colour get `None`.
@@ -44,21 +47,23 @@ impl Communicator {
         let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let id = UniqueId::from_bytes(&ids[members[0]])?;
         let troubled_since = Cell::new(None);
-        let child = self.join_alike(
-            &id,
-            rank,
-            members.len(),
-            Some(&|| self.check_members(&members, &troubled_since)),
-        );
-        child.map(Some).map_err(|error| self.executor.fail(error))
+        let check = || {
+            self.executor.check_failure()?;
+            let Some(error) = self.trouble_among(&members) else { return Ok(()) };
+            let since = troubled_since.get().unwrap_or_else(Instant::now);
+            troubled_since.set(Some(since));
+            if since.elapsed() < GRACE { Ok(()) } else { Err(error) }
+        };
+        self.join_alike(&id, rank, members.len(), Some(&check)).map(Some).map_err(|error| {
+            // The child knows ranks by its own numbers, and may have seen only one that gave up.
+            let cause = self.trouble_among(&members).filter(|_| error.kind() == ErrorKind::PeerLost);
+            self.executor.fail(cause.unwrap_or(error))
+        })
     }
 
-    /// Fails if this communicator has been aborted, or if a member of the child may never come.
-    fn check_members(&self, members: &[Rank], troubled_since: &Cell<Option<Instant>>) -> Result<()> {
-        /// A member may end right after it has joined, while the others are a moment behind.
-        const GRACE: Duration = Duration::from_millis(500);
+    /// Why a member of the child may never come, if one has died or failed.
+    fn trouble_among(&self, members: &[Rank]) -> Option<Error> {
         let roster = &self.executor.roster;
-        self.executor.check_failure()?;
         roster.call_roll(TICK / 2);
         let trouble = |&member: &Rank| match roster.state(member, false) {
             PeerState::Present(_) => None,
@@ -68,13 +73,10 @@ impl Communicator {
             }
         };
         // A member that has left the parent has been through the split.
-        let mut suspects =
-            members.iter().take_while(|_| roster.has_bad_news()).filter(|&&it| !roster.has_left(it));
-        let Some(error) = suspects.find_map(trouble) else {
-            return Ok(());
-        };
-        let since = troubled_since.get().unwrap_or_else(Instant::now);
-        troubled_since.set(Some(since));
-        if since.elapsed() < GRACE { Ok(()) } else { Err(error) }
+        members
+            .iter()
+            .take_while(|_| roster.has_bad_news())
+            .filter(|&&it| !roster.has_left(it))
+            .find_map(trouble)
     }
 }

@@ -41,14 +41,19 @@ struct Leader {
 /// Takes the host's ranks through joining. The outcome is posted in the lobby.
 ///
 /// `own_end` closes when the leader's own rank has met its neighbours, or has failed.
-pub async fn lead(brief: Brief, door: Door, own_end: oneshot::Receiver<()>) {
+pub async fn lead(brief: Brief, door: Door, mut own_end: oneshot::Receiver<()>) {
     let ((reports, queue), lobby) = (unbounded_channel(), brief.lobby.clone());
     let mut leader = Leader { watch: Watch::new(&brief, reports), brief };
     let has_rank_zero = move || lobby.records()[0].arrival.get().is_some();
     let liaison = spawn_local(liaise(leader.brief.id.clone(), has_rank_zero, queue, leader.watch.events()));
     let doorkeeper = leader.open(door);
 
-    let gathered = leader.gather().await.map_err(|error| leader.refuse(error));
+    let gathered = tokio::select! {
+        gathered = leader.gather() => gathered,
+        // The refusal in the lobby takes the place of this error.
+        _ = &mut own_end => Err(Error::new(ErrorKind::Aborted, "joining was called off")),
+    };
+    let gathered = gathered.map_err(|error| leader.refuse(error));
     if gathered.as_ref().is_err_and(|error| error.kind() != ErrorKind::Timeout) {
         sleep(LINGER).await;
     }

@@ -59,6 +59,9 @@ pub const MOST_RANKS_ON_HOST: usize = 1024;
 /// learn why.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// How long a leader whose rank calls joining off has to say so.
+const LAST_WORD: Duration = Duration::from_millis(10);
+
 /// Takes a line for the user.
 pub type Warn = Arc<dyn Fn(String) + Send + Sync>;
 
@@ -182,8 +185,13 @@ fn join_as(
         record.has_left.store(true, Release);
         lobby.note_bad_news();
     }
-    if let Some(leader) = leader.filter(|leader| outcome.is_ok() || hooks.linger(|| leader.is_finished())) {
-        leader.finish();
+    if let Some(leader) = leader {
+        if outcome.is_ok() || hooks.linger(|| leader.is_finished()) {
+            leader.finish();
+        } else if matches!(id.venue, Venue::Maker(_) | Venue::RankZero(_)) {
+            // The meeting point would take a leader that goes without a word for dead.
+            std::thread::sleep(LAST_WORD);
+        }
     }
     outcome
 }
