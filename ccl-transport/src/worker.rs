@@ -6,7 +6,9 @@ use crate::fork::Uninherited;
 use ccl_core::{Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use std::io;
+use std::sync::{Mutex, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
@@ -28,6 +30,8 @@ pub struct Worker<T = ()>(Uninherited<Running<T>>);
 struct Running<T> {
     cancel: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<Option<T>>>,
+    /// Disconnected once the task has ended.
+    ended: Mutex<mpsc::Receiver<()>>,
 }
 
 impl<T: Send + 'static> Worker<T> {
@@ -35,10 +39,11 @@ impl<T: Send + 'static> Worker<T> {
         name: &str,
         task: impl FnOnce() -> F + Send + 'static,
     ) -> Result<Self> {
-        let (cancel, cancelled) = oneshot::channel();
+        let ((cancel, cancelled), (running, ended)) = (oneshot::channel(), mpsc::channel());
         let spawn = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
             let run = async move |task: F| {
+                let _running = running;
                 tokio::select! {
                     value = task => Some(value),
                     _ = cancelled => None,
@@ -47,11 +52,17 @@ impl<T: Send + 'static> Worker<T> {
             spawn_masked(name, move || LocalSet::new().block_on(&runtime, run(task())))
         };
         let thread = spawn().map_err(|error| Error::system("start a thread", error))?;
-        Ok(Self(Uninherited::new(Running { cancel: Some(cancel), thread: Some(thread) })))
+        Ok(Self(Uninherited::new(Running {
+            cancel: Some(cancel),
+            thread: Some(thread),
+            ended: ended.into(),
+        })))
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.0.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    /// Whether the task ends within this time.
+    pub fn ends_within(&self, time: Duration) -> bool {
+        let ended = self.0.ended.lock().expect("nothing panics under this lock");
+        ended.recv_timeout(time) == Err(mpsc::RecvTimeoutError::Disconnected)
     }
 
     /// Waits for the task's result.

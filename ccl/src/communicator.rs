@@ -59,7 +59,7 @@ impl Communicator {
 
     /// [`join_with`](Self::join_with), or with a device [`join_on`](Self::join_on), that can be called off.
     ///
-    /// While it waits it asks `interrupt` about every millisecond. An error from that ends joining, on the other
+    /// While it waits it asks `interrupt` every 2 to 20 ms. An error from that ends joining, on the other
     /// ranks too.
     pub fn join_unless(
         device: Option<&Device>,

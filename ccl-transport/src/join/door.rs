@@ -57,7 +57,7 @@ pub fn knock(id: &UniqueId, hello: Hello, hooks: &Hooks) -> Result<Role> {
         let visit = async move || tokio::time::timeout(time_left, visit(&address, &id, hello)).await?;
         let visitor = Worker::spawn("ccl-join", visit)?;
         // The leader may be stopped.
-        hooks.wait_until(|| visitor.is_finished())?;
+        hooks.wait(|time| visitor.ends_within(time))?;
         match visitor.finish() {
             Ok(file) => return Ok(Role::Guest(file)),
             Err(error) if !is_passing(&error) => return Err(fail(error)),

@@ -69,7 +69,7 @@ pub type Warn = Arc<dyn Fn(String) + Send + Sync>;
 pub struct Hooks<'a> {
     /// Told what the user should know.
     pub warn: Warn,
-    /// Asked about every millisecond. Its error ends joining, on the other ranks too.
+    /// Asked every 2 to 20 ms. Its error ends joining, on the other ranks too.
     pub interrupt: Option<&'a dyn Fn() -> Result<()>>,
 }
 
@@ -78,24 +78,19 @@ impl Hooks<'_> {
         self.interrupt.map_or(Ok(()), |interrupt| interrupt())
     }
 
-    /// How long to sleep between two checks.
-    fn tick(&self) -> Duration {
-        if self.interrupt.is_some() { Duration::from_millis(1) } else { TICK }
+    /// How long to sleep between two checks, having `waited` so long.
+    fn tick(&self, waited: Duration) -> Duration {
+        if self.interrupt.is_some() { (waited / 4).clamp(TICK / 50, TICK / 5) } else { TICK }
     }
 
-    /// Goes before a wait that cannot be interrupted, and so returns at once if nothing can interrupt.
-    fn wait_until(&self, is_over: impl Fn() -> bool) -> Result<()> {
+    /// Goes before a wait that cannot be interrupted, and so returns at once if nothing can interrupt. `ends_within`
+    /// does a part of that wait.
+    fn wait(&self, ends_within: impl Fn(Duration) -> bool) -> Result<()> {
         let started = Instant::now();
-        while self.interrupt.is_some() && !is_over() {
+        while self.interrupt.is_some() && !ends_within(self.tick(started.elapsed())) {
             self.check()?;
-            std::thread::sleep((started.elapsed() / 8).min(self.tick()));
         }
         Ok(())
-    }
-
-    /// Waits for a matter of courtesy to others, such as telling latecomers of a failure.
-    fn linger(&self, is_over: impl Fn() -> bool) -> bool {
-        self.wait_until(is_over).is_ok()
     }
 }
 
@@ -186,7 +181,7 @@ fn join_as(
         lobby.note_bad_news();
     }
     if let Some(leader) = leader {
-        if outcome.is_ok() || hooks.linger(|| leader.is_finished()) {
+        if outcome.is_ok() || hooks.wait(|time| leader.ends_within(time)).is_ok() {
             leader.finish();
         } else if matches!(id.venue, Venue::Maker(_) | Venue::RankZero(_)) {
             // The meeting point would take a leader that goes without a word for dead.
@@ -286,10 +281,8 @@ impl Joining<'_> {
             }
             verdict.and_then(|()| self.hooks.check())?;
             last_look = if is_due { Instant::now() } else { last_look };
-            header.bell.sleep(
-                ticket,
-                if mpi::nudge(false) { self.hooks.tick().min(TICK / 50) } else { self.hooks.tick() },
-            );
+            let tick = if mpi::nudge(false) { TICK / 50 } else { self.hooks.tick(self.started.elapsed()) };
+            header.bell.sleep(ticket, tick);
         }
     }
 

@@ -132,13 +132,16 @@ impl Point {
                 .get(&name)
                 .is_some_and(|it| it.connections > 0 && (it.has_sent_table || time_left.is_none()))
         };
-        let (started, mut patience) =
-            (Instant::now(), time_left.unwrap_or_default().saturating_add(3 * LINGER));
-        let is_over = || started.elapsed() >= patience || !is_busy(&mut lock(&register.bookings));
-        patience =
-            if hooks.linger(is_over) { patience.saturating_sub(started.elapsed()) } else { Duration::ZERO };
-        let waited = register.ended.wait_timeout_while(lock(&register.bookings), patience, is_busy);
-        waited.expect("nothing panics under this lock").0.remove(&name);
+        let (started, patience) = (Instant::now(), time_left.unwrap_or_default().saturating_add(3 * LINGER));
+        let ends_within = |time: Duration| {
+            let time = time.min(patience.saturating_sub(started.elapsed()));
+            let waited = register.ended.wait_timeout_while(lock(&register.bookings), time, is_busy);
+            !waited.expect("nothing panics under this lock").1.timed_out() || started.elapsed() >= patience
+        };
+        if hooks.wait(ends_within).is_ok() {
+            ends_within(patience);
+        }
+        lock(&register.bookings).remove(&name);
         lock(OF_PROCESS.get())
             .take_if(|point| Arc::ptr_eq(point, &self) && lock(&register.bookings).is_empty());
     }
