@@ -5,6 +5,7 @@ use crate::key::Key;
 use crate::machine::{Machine, Placement};
 use crate::net::dial::{self, Path};
 use crate::net::interfaces::{self, Interface, Route};
+use crate::process;
 use ccl_core::{Error, ErrorKind, Network, Rank, Result, Seat, Topology};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -83,7 +84,7 @@ impl Directory {
 
     /// A rank, as errors name it.
     pub fn describe(&self, rank: Rank) -> String {
-        format!("rank {rank} (pid {} on {})", self.card(rank).pid, self.host(rank).name.escape_debug())
+        process::describe(rank, self.card(rank).pid.into(), &self.host(rank).name)
     }
 
     /// What a caller must prove to `rank`. Each has its own, so an address that leads to another gives no connection.

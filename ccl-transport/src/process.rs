@@ -2,13 +2,18 @@
 
 use crate::key::random;
 use bytemuck::{Pod, Zeroable};
-use ccl_core::Result;
+use ccl_core::{Rank, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// A rank with its process and host, as errors name it.
+pub fn describe(rank: Rank, pid: u64, host: &str) -> String {
+    format!("rank {rank} (pid {pid} on {})", host.escape_debug())
+}
 
 /// A rank's process, as that rank describes it.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -3,6 +3,7 @@
 use super::activity::{Activity, clock_ms};
 use super::{PeerState, Roster};
 use crate::machine::host_name;
+use crate::process;
 use crate::service::{Fate, Service};
 use ccl_core::{Error, Rank};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -129,7 +130,7 @@ impl Roster {
             return service.directory().describe(peer);
         }
         let pid = self.lobby.records()[peer].arrival.get().map_or(0, |it| it.process.pid);
-        format!("rank {peer} (pid {pid} on {})", host_name().escape_debug())
+        process::describe(peer, pid, &host_name())
     }
 
     /// Whether `peer` is seen to be stopped, by a signal or a debugger.
