@@ -3,7 +3,7 @@
 use crate::output;
 use anyhow::Result;
 use ccl::gpu::{Description, Device};
-use ccl::{Host, Override, Settings};
+use ccl::{CpuList, Host, Override, Settings};
 use serde_json::{Map, Value, json};
 use std::process::ExitCode;
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
@@ -68,7 +68,7 @@ fn as_text(host: &Host, settings: &Settings) -> String {
     let mut lines = vec![
         ("Version", format!("ccl-rs {}", env!("CARGO_PKG_VERSION"))),
         ("CPU", cpu_model()),
-        ("Cores", format!("{} usable, on CPUs {}", host.cores, cpu_list(&host.cpus))),
+        ("Cores", format!("{} usable, on CPUs {}", host.cores, CpuList(host.cpus.clone()))),
         ("Caches", format!("L1 {l1} KiB, L2 {l2} KiB, last level {last} KiB")),
         ("Kernels", kernels.join(", ")),
         ("GPUs", gpus_as_text()),
@@ -100,6 +100,17 @@ fn effective(settings: &Settings) -> Map<String, Value> {
         Some(bytes) => json!(bytes),
     };
     values.insert("CCL_SINGLE_COPY".into(), single_copy);
+    values.insert("CCL_TRACE".into(), json!(settings.trace.as_ref().map(|path| path.to_string_lossy())));
+    let work = &settings.work;
+    let work_values = [
+        ("CCL_WORKER_COUNT", json!(work.workers)),
+        ("CCL_WORKER_AFFINITY", json!(work.worker_cpus.as_ref().map_or("auto".into(), CpuList::to_string))),
+        ("CCL_PRIORITY", json!(work.priority.to_string())),
+        ("CCL_FUSION", json!(work.fusion.map(u8::from))),
+        ("CCL_BF16", json!(work.bf16.map(|it| it.to_string()))),
+        ("CCL_FP16", json!(work.fp16.map(|it| it.to_string()))),
+    ];
+    values.extend(work_values.map(|(name, value)| (name.into(), value)));
     let network = &settings.network;
     let network_values = [
         ("CCL_ATL_TRANSPORT", json!(network.transport.to_string())),
@@ -129,13 +140,4 @@ fn effective(settings: &Settings) -> Map<String, Value> {
 fn algorithm_range(choice: &Override) -> String {
     let end = if *choice.bytes.end() == usize::MAX { "max".into() } else { choice.bytes.end().to_string() };
     format!("{}:{}-{end}", choice.algorithm, choice.bytes.start())
-}
-
-/// Rising CPU numbers in the kernel's notation, such as `0-3,8`.
-fn cpu_list(cpus: &[usize]) -> String {
-    let runs = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
 }

@@ -11,6 +11,7 @@ pub mod schedule;
 mod settings;
 mod signature;
 mod topology;
+mod work_settings;
 
 pub use algorithm::Algorithm;
 pub use collective::Collective;
@@ -20,6 +21,7 @@ pub use network_settings::{NetworkSettings, NicPolicy, Secret, Transport};
 pub use settings::{LogLevel, Override, Settings};
 pub use signature::Signature;
 pub use topology::{Caches, Network, Seat, Topology};
+pub use work_settings::{CpuList, Instructions, Priority, WorkSettings};
 
 /// A member of a communicator, counted from 0.
 pub type Rank = usize;

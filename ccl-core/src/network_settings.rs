@@ -1,5 +1,6 @@
 //! The settings that matter between hosts.
 
+use crate::settings::switch;
 use std::fmt;
 use std::num::NonZero;
 use strum::{Display, EnumString};
@@ -80,13 +81,7 @@ impl NetworkSettings {
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<bool, &'static str> {
         match name {
             "ATL_TRANSPORT" => self.transport = value.parse().or(Err("auto, tcp, ofi or mpi"))?,
-            "ATL_SHM" => {
-                self.isolates_ranks = match &*value.to_lowercase() {
-                    "0" | "off" | "no" | "false" => true,
-                    "1" | "on" | "yes" | "true" => false,
-                    _ => return Err("0 or 1"),
-                }
-            }
+            "ATL_SHM" => self.isolates_ranks = !switch(value)?,
             "KVS_IFACE" => self.meeting_interface = Some(value.into()),
             "KVS_IP_PORT" => {
                 self.meeting_address =

@@ -1,6 +1,6 @@
 //! The `CCL_*` settings, parsed.
 
-use crate::{Algorithm, Collective, Error, NetworkSettings, Result};
+use crate::{Algorithm, Collective, Error, NetworkSettings, Result, WorkSettings};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -52,6 +52,10 @@ pub struct Settings {
     pub overrides: Vec<Override>,
     /// `CCL_ATL_*`, `CCL_KVS_*`, `CCL_MNIC*` and `CCL_SECRET`.
     pub network: NetworkSettings,
+    /// `CCL_WORKER_*`, `CCL_PRIORITY`, `CCL_FUSION`, `CCL_BF16` and `CCL_FP16`.
+    pub work: WorkSettings,
+    /// `CCL_TRACE`: the folder for trace files.
+    pub trace: Option<PathBuf>,
     /// The `CCL_*` names that were given and mean nothing here.
     pub ignored: Vec<String>,
 }
@@ -84,6 +88,7 @@ impl Settings {
         match suffix {
             "LOG_LEVEL" => self.log_level = value.parse().or(Err("error, warn, info, debug or trace"))?,
             "LOG_FILE" => self.log_file = Some(value.into()),
+            "TRACE" => self.trace = Some(value.into()),
             "TIMEOUT" => self.timeout = Some(seconds(value).ok_or("a number of seconds above 0")?),
             "SINGLE_COPY" => {
                 self.single_copy_from = match &*value.to_lowercase() {
@@ -96,7 +101,7 @@ impl Settings {
             }
             "UNIQUE_ID" => {}                 // The launcher's, and read when joining.
             "ROOT" | "MPI_LIBRARY_PATH" => {} // Read when MPI is loaded.
-            _ if self.network.set(suffix, value)? => {}
+            _ if self.network.set(suffix, value)? || self.work.set(suffix, value)? => {}
             _ => match if suffix == "BCAST" { Ok(Collective::Broadcast) } else { suffix.parse() } {
                 Ok(collective) => {
                     for part in value.to_lowercase().split(';').filter(|part| !part.trim().is_empty()) {
@@ -107,6 +112,15 @@ impl Settings {
             },
         }
         Ok(())
+    }
+}
+
+/// A setting that is on or off. A failure describes the good values.
+pub(crate) fn switch(text: &str) -> Result<bool, &'static str> {
+    match &*text.to_lowercase() {
+        "0" | "off" | "no" | "false" => Ok(false),
+        "1" | "on" | "yes" | "true" => Ok(true),
+        _ => Err("0 or 1"),
     }
 }
 
@@ -167,6 +181,13 @@ mod tests {
             ("CCL_TIMEOUT", "nan", "seconds"),
             ("CCL_TIMEOUT", "0", "seconds"),
             ("CCL_SINGLE_COPY", "0", "auto, off"),
+            ("CCL_WORKER_COUNT", "0", "1 to 255"),
+            ("CCL_WORKER_AFFINITY", "3-1", "auto"),
+            ("CCL_WORKER_AFFINITY", ",", "auto"),
+            ("CCL_PRIORITY", "fifo", "none, direct or lifo"),
+            ("CCL_FUSION", "2", "0 or 1"),
+            ("CCL_BF16", "f16c", "avx512bf"),
+            ("CCL_FP16", "avx512bf", "avx512fp16"),
             ("CCL_ALLREDUCE", "fastest", "blockwise, recursive_doubling, tree"),
             ("CCL_REDUCE", "tree:9-3", "ranges of bytes"),
         ] {

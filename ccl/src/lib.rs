@@ -45,6 +45,7 @@ pub use call::{Call, Shape};
 pub use ccl_core::{
     Algorithm, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
 };
+pub use ccl_core::{CpuList, Instructions, Priority, WorkSettings};
 pub use ccl_core::{Network, Override, Rank, RankList, Result, Seat, Settings, Topology};
 pub use ccl_core::{NetworkSettings, NicPolicy, Secret, Transport};
 pub use ccl_transport::{UniqueId, settings_from_env};
