@@ -4,13 +4,22 @@ use ccl_core::Signature;
 
 /// Tells one transfer from all others between two ranks. Messages on one channel arrive in order.
 ///
-/// From the lowest bit: 32 of sequence number, 16 of lane, one for point-to-point, and one for replies. The
-/// rest are zero, and free to name a communicator where several share links.
+/// From the lowest bit: 32 of sequence number or tag, 16 of lane, one each for point-to-point, replies and tags,
+/// and 13 of *context*, which names a communicator where several share links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Channel(u64);
 
+const LANE: u64 = (u16::MAX as u64) << 32;
+const POINT_TO_POINT: u64 = 1 << 48;
+const REPLY: u64 = 1 << 49;
+const TAGGED: u64 = 1 << 50;
+const CONTEXT_SHIFT: u32 = 51;
+
 impl Channel {
+    /// How many communicators can share links.
+    pub const CONTEXTS: usize = 1 << (u64::BITS - CONTEXT_SHIFT);
+
     /// Numbers on the wire wrap this early, so that every job and test crosses the wrap, not only long ones.
     const FIRST: u32 = 0u32.wrapping_sub(50);
 
@@ -23,7 +32,41 @@ impl Channel {
     /// Point-to-point message number `message` from one rank to another.
     #[inline]
     pub fn point_to_point(message: u64) -> Self {
-        Self(Self::collective(message).0 | 1 << 48)
+        Self(Self::collective(message).0 | POINT_TO_POINT)
+    }
+
+    /// The messages with this tag from one rank to another. They go one at a time, and so need no number.
+    pub fn tagged(tag: u32) -> Self {
+        Self(u64::from(tag) | POINT_TO_POINT | TAGGED)
+    }
+
+    /// The same channel of the communicator with this context.
+    #[inline]
+    pub fn within(self, context: u16) -> Self {
+        debug_assert!(usize::from(context) < Self::CONTEXTS);
+        Self(self.0 | u64::from(context) << CONTEXT_SHIFT)
+    }
+
+    /// Its communicator's context.
+    #[inline]
+    pub fn context(self) -> u16 {
+        (self.0 >> CONTEXT_SHIFT) as u16
+    }
+
+    /// The same transfer in a later call.
+    pub(crate) fn later(self, calls: usize) -> Self {
+        Self(self.0 & !u64::from(u32::MAX) | u64::from((self.0 as u32).wrapping_add(calls as u32)))
+    }
+
+    #[inline]
+    pub(crate) fn is_tagged(self) -> bool {
+        self.0 & TAGGED != 0
+    }
+
+    /// Whether its sender can run ahead, and so must be held back. Replies are awaited, and so are tagged messages.
+    #[inline]
+    pub(crate) fn is_metered(self) -> bool {
+        self.0 & (REPLY | TAGGED) == 0
     }
 
     /// One of the call's transfers between two ranks.
@@ -35,19 +78,19 @@ impl Channel {
     /// 0 for collectives and 1 for point-to-point messages. Within a class, calls between two ranks keep their order.
     #[inline]
     pub(crate) fn class(self) -> usize {
-        (self.0 >> 48 & 1) as usize
+        usize::from(self.0 & POINT_TO_POINT != 0)
     }
 
     /// The number of the collective call whose data this channel carries, if it is one before `call`.
     pub(crate) fn call_before(self, call: u64) -> Option<u64> {
         let behind = self.calls_before(Self::collective(call)) as i32;
-        (self.0 >> 48 == 0 && behind > 0).then(|| call - behind as u64)
+        (self.0 & (POINT_TO_POINT | REPLY) == 0 && behind > 0).then(|| call - behind as u64)
     }
 
     /// The first lane of the call that it belongs to.
     #[inline]
     pub(crate) fn call(self) -> Self {
-        Self(self.0 & (1 << 48 | u64::from(u32::MAX)))
+        Self(self.0 & !(LANE | REPLY))
     }
 
     /// How many calls of its class it comes before `other`. It wraps.
@@ -64,7 +107,7 @@ impl Channel {
     /// The channel on which this one's receiver answers.
     #[inline]
     pub(crate) fn replies(self) -> Self {
-        Self(self.0 | 1 << 49)
+        Self(self.0 | REPLY)
     }
 }
 
