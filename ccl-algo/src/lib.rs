@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod blockwise;
+mod chain;
 pub mod check;
 pub mod cost;
 mod double_tree;
@@ -50,7 +51,7 @@ impl View<'_> {
 /// the collective has none.
 ///
 /// # Panics
-/// If `algorithm` is not one of [`Algorithm::of`] the collective, nor direct.
+/// If `algorithm` is not one of [`Algorithm::of`] the collective, nor direct, nor the chain of a reduction.
 pub fn schedule(
     collective: Collective,
     algorithm: Algorithm,
@@ -73,6 +74,9 @@ pub fn schedule(
         (Allreduce, Blockwise) => hierarchy::allreduce(view),
         (Allreduce, Ring) => ring::allreduce(view),
         (Allreduce, DoubleTree) => double_tree::allreduce(view),
+        (Allreduce, Chain) => chain::allreduce(view),
+        (Reduce, Chain) => chain::reduce(view),
+        (ReduceScatter, Chain) => chain::reduce_scatter(view),
         (Reduce, Tree) => tree::reduce(view),
         (Reduce, Blockwise) if is_one_host => blockwise::reduce(view),
         (Reduce, Blockwise) => hierarchy::reduce(view),

@@ -83,6 +83,19 @@ impl Selection {
         fitting.find(|&algorithm| algorithm != Algorithm::Direct).unwrap_or(Algorithm::Flat)
     }
 
+    /// The algorithm for a reduction that must fold in plain rank order, as one group's tree does.
+    pub fn choose_in_rank_order(
+        &self,
+        topology: &Topology,
+        collective: Collective,
+        bytes: usize,
+    ) -> Algorithm {
+        if topology.groups().len() > 1 {
+            return Algorithm::Chain;
+        }
+        self.fitting(collective, bytes).find(|it| it.keeps_order()).unwrap_or(Algorithm::Flat)
+    }
+
     #[inline]
     fn fitting(&self, collective: Collective, bytes: usize) -> impl Iterator<Item = Algorithm> {
         let rules = self.rules[collective as usize].iter();

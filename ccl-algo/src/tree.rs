@@ -43,7 +43,8 @@ pub fn leaders(topology: &Topology, root: Rank) -> impl Computer {
     }
 }
 
-fn downward(view: View) -> Hop {
+/// This rank's hop when a result comes from the root.
+pub fn downward(view: View) -> Hop {
     let View { topology, root, .. } = view;
     let branch = Route::binomial(topology.hosts().len(), topology.host_of(root)).branch(view.host());
     through_hosts(view, &branch, |host| leaders(topology, root)(&Node::host(topology, host)))

@@ -24,6 +24,8 @@ pub enum Algorithm {
     Direct,
     /// Each rank's block crosses into or out of a host once, through one of the host's ranks.
     Hierarchical,
+    /// Each rank folds its input onto what the rank before it passes on. Only a user's function runs this way.
+    Chain,
 }
 
 impl Algorithm {
@@ -47,7 +49,7 @@ impl Algorithm {
     /// Whether it folds in the communicator's [one order](crate::Topology::groups). The others run only where a
     /// setting names them, and their bits may depend on an element's position.
     pub const fn keeps_order(self) -> bool {
-        !matches!(self, Self::Ring | Self::DoubleTree | Self::Direct)
+        !matches!(self, Self::Ring | Self::DoubleTree | Self::Direct | Self::Chain)
     }
 
     /// The algorithm for `collective` that has this lower-case name, or is nearest to oneCCL's of that name.

@@ -38,7 +38,7 @@ pub struct Task {
     pub follows: Vec<usize>,
     /// The later tasks that read the scratch it writes. Scratch is a window, so it must not lap them.
     pub feeds: Vec<usize>,
-    /// Whether its one peer may read the source for itself, at any time until the call returns.
+    /// Whether its peers may read the source for themselves, at any time until the call returns.
     pub lendable: bool,
 }
 
@@ -79,17 +79,25 @@ impl Plan {
             Place::Input(block) if in_place => schedule.alias(block, rank).map_or(place, Place::Output),
             _ => place,
         };
-        let (mut receives, mut sends) = (Ports::default(), Ports::default());
+        let (mut all_receives, mut all_sends) = (Ports::default(), Ports::default());
+        let reduces = schedule.steps.iter().any(|step| step.fold.is_some());
         let mut history = History::default();
         let mut tasks = Vec::<Task>::new();
         for Step { extent, fold, sources, destinations } in &schedule.steps {
             let copies_onto_itself = |target: &Place| fold.is_none() && memory(sources[0]) == *target;
             let target = local(destinations).next().filter(|target| !copies_onto_itself(target));
-            let (receives, sends) = (receives.add(sources), sends.add(destinations));
+            let (receives, sends) = (all_receives.add(sources), all_sends.add(destinations));
             if target.is_none() && sends.is_empty() {
                 continue;
             }
-            let follows = history.record(tasks.len(), local(sources).map(memory), target);
+            let mut follows = history.record(tasks.len(), local(sources).map(memory), target);
+            // A peer has read an input by the time that it answers with the reduction.
+            if let (true, None, &[Place::Peer(from)]) = (reduces, fold, &sources[..]) {
+                follows.retain(|&earlier| {
+                    let to = &all_sends.ports[tasks[earlier].sends.clone()];
+                    !(tasks[earlier].lendable && matches!(to, [only] if only.peer == from))
+                });
+            }
             for &earlier in &follows {
                 tasks[earlier].lendable = false;
                 if matches!(tasks[earlier].target, Some(Place::Scratch(_))) {
@@ -97,15 +105,15 @@ impl Plan {
                     tasks[earlier].feeds.push(this);
                 }
             }
-            let lendable = fold.is_none() && receives.is_empty() && sends.len() == 1 && follows.is_empty();
+            let lendable = fold.is_none() && receives.is_empty() && !sends.is_empty() && follows.is_empty();
             let (extent, fold, sources, feeds) = (*extent, *fold, sources.clone(), Vec::new());
             tasks.push(Task { extent, fold, sources, target, receives, sends, follows, feeds, lendable });
         }
         let Schedule { input_blocks, output_blocks, scratch_blocks, .. } = *schedule;
         Self {
             tasks,
-            receives: receives.ports,
-            sends: sends.ports,
+            receives: all_receives.ports,
+            sends: all_sends.ports,
             input_blocks,
             output_blocks,
             scratch_blocks,

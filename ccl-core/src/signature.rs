@@ -10,9 +10,17 @@ use std::fmt::{self, Display};
 #[repr(C)]
 pub struct Signature {
     count: u64,
-    /// From the lowest byte: collective, type, operation, algorithm, then four bytes of root.
+    /// From the lowest byte: collective, type, operation, algorithm, two bytes of root, and two of *detail*: the
+    /// size of an element for a user's function, and otherwise how many calls are bundled.
     kind: u64,
 }
+
+const OP_SHIFT: u32 = 16;
+const DETAIL_SHIFT: u32 = 48;
+const PREMUL_SUM: u8 = 0xfe;
+const FUNCTION: u8 = 0xff;
+
+const _: () = assert!(crate::MAX_RANKS <= 1 << 16);
 
 impl Signature {
     /// Packs the arguments, leaving out those that `collective` doesn't have.
@@ -37,6 +45,39 @@ impl Signature {
         Collective::from_repr(self.kind as u8).is_some_and(Collective::is_rooted)
     }
 
+    /// The same call with a pre-multiplied sum as its operation.
+    pub fn with_premul_sum(self) -> Self {
+        self.with_op(PREMUL_SUM)
+    }
+
+    /// The same call with a user's function on elements of `bytes` as its operation.
+    pub fn with_function(self, bytes: u16) -> Self {
+        self.with_op(FUNCTION).with_detail(bytes)
+    }
+
+    /// A bundle of this many calls, which differ from this one only in their counts. With 0 it is one call again.
+    pub fn bundling(self, calls: u16) -> Self {
+        self.with_detail(calls)
+    }
+
+    /// How many calls it bundles, or 0.
+    pub fn bundled(self) -> usize {
+        if (self.kind >> OP_SHIFT) as u8 == FUNCTION { 0 } else { (self.kind >> DETAIL_SHIFT) as usize }
+    }
+
+    /// Its count.
+    pub fn count(self) -> usize {
+        self.count as usize
+    }
+
+    fn with_op(self, op: u8) -> Self {
+        Self { kind: self.kind & !(0xff << OP_SHIFT) | u64::from(op) << OP_SHIFT, ..self }
+    }
+
+    fn with_detail(self, detail: u16) -> Self {
+        Self { kind: self.kind & !(0xffff << DETAIL_SHIFT) | u64::from(detail) << DETAIL_SHIFT, ..self }
+    }
+
     /// The same call with this count. In an uneven collective it is the count that one pair exchanges.
     #[inline]
     pub fn with_count(self, count: usize) -> Self {
@@ -47,10 +88,9 @@ impl Signature {
 impl Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [collective, data_type, op, algorithm, ..] = self.kind.to_le_bytes();
-        let (Some(collective), Some(data_type), Some(op), Some(algorithm)) = (
+        let (Some(collective), Some(data_type), Some(algorithm)) = (
             Collective::from_repr(collective),
             DataType::from_repr(data_type),
-            Op::from_repr(op),
             Algorithm::from_repr(algorithm),
         ) else {
             return f.write_str("an unknown call");
@@ -59,11 +99,14 @@ impl Display for Signature {
         if collective != Collective::Barrier {
             write!(f, "count {}, {data_type}", self.count)?;
         }
-        if collective.reduces() {
-            write!(f, ", {op}")?;
+        match Op::from_repr(op) {
+            _ if !collective.reduces() => {}
+            Some(op) => write!(f, ", {op}")?,
+            None if op == PREMUL_SUM => f.write_str(", premul_sum")?,
+            None => write!(f, ", a function on elements of {} bytes", self.kind >> DETAIL_SHIFT)?,
         }
         if collective.is_rooted() {
-            write!(f, ", root {}", self.kind >> 32)?;
+            write!(f, ", root {}", (self.kind >> 32) as u16)?;
         }
         f.write_str(")")?;
         if Algorithm::of(collective).len() > 1 || algorithm == Algorithm::Direct {

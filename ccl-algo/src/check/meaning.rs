@@ -2,7 +2,7 @@
 
 use super::value::{Expression, Expressions, Form, Value};
 use ccl_core::schedule::Place::{self, Input, Output};
-use ccl_core::{Collective, Collective::*, Rank, Topology};
+use ccl_core::{Algorithm, Collective, Collective::*, Rank, Topology};
 
 /// A block's length. Two blocks are as long as each other for all counts only if these are equal.
 pub type Length = (usize, usize);
@@ -12,7 +12,7 @@ pub struct Meaning<'a> {
     pub collective: Collective,
     pub topology: &'a Topology,
     pub root: Rank,
-    pub keeps_order: bool,
+    pub algorithm: Algorithm,
 }
 
 impl Meaning<'_> {
@@ -68,8 +68,12 @@ impl Meaning<'_> {
     /// Whether `value` is the reduction of one block over all ranks.
     pub fn is_reduction(&self, expressions: &mut Expressions, value: Value, block: usize) -> bool {
         value.form == Form::Finished
-            && if self.keeps_order {
+            && if self.algorithm.keeps_order() {
                 value.expression == self.ordered_reduction(expressions, block)
+            } else if self.algorithm == Algorithm::Chain {
+                let inputs = (0..self.topology.size()).map(|rank| Expression::input(rank, block));
+                Some(value.expression)
+                    == inputs.reduce(|left, right| expressions.fold([left, right].into_iter()))
             } else {
                 let mut inputs: Vec<_> =
                     expressions.inputs(value.expression).take(self.topology.size() + 1).collect();

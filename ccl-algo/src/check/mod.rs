@@ -27,8 +27,7 @@ pub fn check(
     root: Rank,
     plans: &[Plan],
 ) -> Result<(), String> {
-    let meaning =
-        Meaning { collective: collective.even(), topology, root, keeps_order: algorithm.keeps_order() };
+    let meaning = Meaning { collective: collective.even(), topology, root, algorithm };
     let wiring = Wiring::new(plans)?;
     for order in [Order::AsWritten, Order::Backward, Order::Shuffled(topology.size() as u64)] {
         play(&meaning, plans, &wiring, order).map_err(|fault| format!("{fault} (order: {order:?})"))?;

@@ -17,7 +17,7 @@ fn prove(call: Call, topology: &Topology, in_place: impl Fn(Rank) -> bool) {
 
 fn prove_all(topology: &Topology, roots: &[Rank], in_place: impl Fn(Rank) -> bool) {
     for &collective in Collective::ALL.iter().filter(|c| !c.is_uneven() && !c.is_point_to_point()) {
-        for &algorithm in Algorithm::of(collective) {
+        for &algorithm in Algorithm::of(collective).iter().chain(collective.reduces().then_some(&Chain)) {
             for &root in if collective.is_rooted() { roots } else { &[0] } {
                 for &widens in if collective.reduces() { &[false, true][..] } else { &[false] } {
                     prove(Call { collective, algorithm, root, widens }, topology, &in_place);
@@ -173,7 +173,7 @@ fn planted_faults_are_found() {
         (in_schedule(RecursiveDoubling, |s| s.steps[1].destinations.push(Place::Peer(0))), "never receives"),
         (in_schedule(Blockwise, |s| s.steps.rotate_right(1)), "not as long"),
         (in_schedule(Blockwise, |s| s.steps[0].extent = Place::Input(1)), "not as long"),
-        (verdict(Blockwise, |_| {}, |plan| plan.tasks[0].lendable = true), "deadlock"),
+        (verdict(RecursiveDoubling, |_| {}, |plan| plan.tasks[0].lendable = true), "deadlock"),
         // An input left out, one counted twice, a partial result rounded, and elements read as accumulators.
         (in_schedule(Ring, |s| _ = s.steps[1].sources.pop()), "output is wrong"),
         (in_schedule(Ring, |s| s.steps[1].sources.push(Place::Input(2))), "output is wrong"),

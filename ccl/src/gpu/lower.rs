@@ -15,9 +15,7 @@ pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm) -> Option<(Queue, Cal
             Place::Peer(peer) => Source::Peer(peer),
             place => Source::Local(job.address(place)),
         };
-        // A block's owner has read what it was sent by the time that its result comes to overwrite it.
-        let is_overwritten = algorithm != Algorithm::Blockwise
-            && plan.tasks.iter().any(|later| later.follows.contains(&index));
+        let is_overwritten = plan.tasks.iter().any(|later| later.follows.contains(&index));
         Step {
             bytes: count * job.data_type.size(),
             signature: job.signature_of(job.signature(algorithm), count),

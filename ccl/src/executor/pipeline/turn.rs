@@ -180,7 +180,7 @@ impl Turn<'_> {
 
     /// Lends a task's source if that is worth it, and returns whether it is lent.
     fn lend(&mut self, task: &Task, bytes: usize, label: Label) -> bool {
-        if !task.lendable || bytes < self.operation.terms.protocol.lend_from {
+        if !task.lendable || task.sends.len() > 1 || bytes < self.operation.terms.protocol.lend_from {
             return false;
         }
         let source = self.operation.job.address(task.sources[0]);
