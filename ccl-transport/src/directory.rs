@@ -84,7 +84,12 @@ impl Directory {
 
     /// A rank, as errors name it.
     pub fn describe(&self, rank: Rank) -> String {
-        process::describe(rank, self.card(rank).pid.into(), &self.host(rank).name)
+        self.describe_as(rank, rank)
+    }
+
+    /// The same in a communicator that knows it as `name`.
+    pub fn describe_as(&self, rank: Rank, name: Rank) -> String {
+        process::describe(name, self.card(rank).pid.into(), &self.host(rank).name)
     }
 
     /// What a caller must prove to `rank`. Each has its own, so an address that leads to another gives no connection.

@@ -5,17 +5,17 @@
 
 use crate::Activity;
 use crate::process::Process;
-use crate::roster::beacon;
+use crate::roster::{Enrolment, beacon, retell};
 use crate::session::MAGIC;
 use crate::shm::Lobby;
-use crate::shm::lobby::{FILE_NAME, Introduction};
+use crate::shm::lobby::FILE_NAME;
 use ccl_core::{Error, Rank, RankList, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 /// What runs on this host.
@@ -97,11 +97,11 @@ pub fn observe() -> Result<Observation> {
                 && let (Ok(lobby), Ok(name)) = (Lobby::map(&file), fs::read(process.join("comm")))
             {
                 let program = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into();
-                found.insert(inode, (lobby.made, look_at(&lobby, &file, program, &observer)));
+                found.insert(inode, Host { lobby, file, program, observer }.communicators());
             }
         }
     }
-    let mut found = Vec::from_iter(found.into_values());
+    let mut found = Vec::from_iter(found.into_values().flatten());
     found.sort_by_key(|&(made, _)| made);
     Ok(Observation {
         communicators: found.into_iter().map(|(_, observed)| observed).collect(),
@@ -127,26 +127,58 @@ fn is_of_another_version(file: &File) -> bool {
     file.read_exact_at(&mut start, 0).is_ok() && start != MAGIC && start != [0; _]
 }
 
-fn look_at(lobby: &Lobby, file: &File, program: String, observer: &Process) -> Observed {
-    let look_at_rank = |(rank, Introduction { process, .. }): (Rank, &Introduction)| {
-        let record = &lobby.records()[rank];
-        let has_ended = beacon::is_out(file, rank, record).unwrap_or_else(|| process.has_ended(observer));
-        let condition = match record.progress.wait() {
-            _ if record.has_left.load(Acquire) => Condition::Left,
-            _ if has_ended => Condition::Dead,
+/// One host's part of a family.
+struct Host {
+    lobby: Lobby,
+    file: File,
+    program: String,
+    observer: Process,
+}
+
+impl Host {
+    /// Each with the time of its making. Where there are several, those that all ranks have left are not among them.
+    fn communicators(&self) -> Vec<(u64, Observed)> {
+        let (lobby, is_joining) = (&self.lobby, self.lobby.header().seating.get().is_none());
+        let communicator = |size, ranks| Observed { program: self.program.clone(), size, is_joining, ranks };
+        let ranks = lobby.arrivals().filter_map(|(rank, _)| self.look_at(rank, 0, rank)).collect();
+        let joined = (lobby.made, communicator(lobby.records().len(), ranks));
+        let last_context = |rank: Rank| lobby.records()[rank].last_context.load(Relaxed);
+        let has_children = lobby.arrivals().any(|(rank, _)| last_context(rank) > 0);
+        if !has_children || lobby.reach_annex(&self.file).and_then(|()| lobby.open_annex()).is_err() {
+            return vec![joined];
+        }
+        let mut children = BTreeMap::new();
+        for (link_rank, _) in lobby.arrivals() {
+            for context in 1..=last_context(link_rank) {
+                let enrolment = lobby.presence(link_rank, context).and_then(|it| it.enrolment.get());
+                let Some(&Enrolment { made, rank, size, first }) = enrolment else { continue };
+                let new = || (made, communicator(size.into(), Vec::new()));
+                let (_, child) = children.entry((context, first)).or_insert_with(new);
+                child.ranks.extend(self.look_at(link_rank, context, rank.into()));
+            }
+        }
+        children.values_mut().for_each(|(_, child)| child.ranks.sort_by_key(|it| it.rank));
+        let is_in_use =
+            |it: &Observed| it.ranks.iter().any(|rank| !matches!(rank.condition, Condition::Left));
+        [joined].into_iter().chain(children.into_values()).filter(|(_, it)| is_in_use(it)).collect()
+    }
+
+    /// The family's `link_rank`, which is `rank` in the communicator of `context`.
+    fn look_at(&self, link_rank: Rank, context: u16, rank: Rank) -> Option<ObservedRank> {
+        let (record, observer) = (&self.lobby.records()[link_rank], &self.observer);
+        let (process, presence) = (record.arrival.get()?.process, self.lobby.presence(link_rank, context)?);
+        let progress = &presence.progress;
+        let has_ended =
+            || beacon::is_out(&self.file, link_rank, record).unwrap_or_else(|| process.has_ended(observer));
+        let condition = match progress.wait() {
+            _ if presence.has_left() || record.has_left.load(Acquire) => Condition::Left,
+            _ if has_ended() => Condition::Dead,
             _ if process.is_stopped(observer) => Condition::Stopped,
             Some((waited, awaited)) => Condition::Waiting(waited, awaited),
             None => Condition::Running,
         };
         let (pid, is_pid_visible) = (process.pid as u32, process.is_visible_to(observer));
-        let (failure, activity) = (record.failure.get().map(Error::from), record.progress.activity());
-        ObservedRank { rank, pid, is_pid_visible, condition, failure, activity }
-    };
-    let is_joining = lobby.header().seating.get().is_none();
-    Observed {
-        program,
-        size: lobby.records().len(),
-        is_joining,
-        ranks: lobby.arrivals().map(look_at_rank).collect(),
+        let failure = record.failure().map(|(error, origin)| retell(error, rank, origin, context));
+        Some(ObservedRank { rank, pid, is_pid_visible, condition, failure, activity: progress.activity() })
     }
 }

@@ -25,7 +25,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 /// Starts each id and each connection. The last byte is the version of everything that ranks exchange.
-pub const MAGIC: [u8; 8] = *b"ccl-rs\0\x02";
+pub const MAGIC: [u8; 8] = *b"ccl-rs\0\x03";
 
 /// The most connections kept that have not greeted. The oldest gives way; a real caller then tries again.
 const MOST_SILENT: usize = 32;

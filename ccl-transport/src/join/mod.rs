@@ -25,6 +25,7 @@ use crate::fork::Origin;
 use crate::id::{UniqueId, Venue};
 use crate::machine::{Machine, Placement};
 use crate::process::Process;
+use crate::roster::Family;
 use crate::roster::beacon::Beacon;
 use crate::shm::lobby::{Introduction, Record};
 use crate::shm::segment::{Layout, Segment};
@@ -221,16 +222,13 @@ impl Joining<'_> {
         let local =
             unsafe { shm::Links::new(lobby.clone(), Segment::map(self.file, layout)?, &members, index) };
         let origin = Origin::here();
-        let roster = |neighbours, service, key| Roster {
-            beacon,
-            key,
-            lobby: lobby.clone(),
-            neighbours,
-            service,
-            rank,
-            process,
-            origin,
-            _token: token,
+        lobby.reach_annex(self.file)?;
+        let roster = |neighbours, service, key| {
+            let lobby = lobby.clone();
+            Roster::new(
+                Family { lobby, neighbours, service, rank, process, beacon, origin, _token: token },
+                key,
+            )
         };
         if members.len() == size && (!is_isolated || size == 1) {
             let salt = lobby.arrivals().next().map_or(0, |(_, first)| first.process.token());

@@ -14,7 +14,7 @@ const LIMIT: u32 = 4 << 20;
 /// What keeping even an empty message costs.
 const OVERHEAD: u32 = 256;
 
-/// The accounts of one class with one peer. All counts wrap.
+/// The accounts of one class of one communicator with one peer. All counts wrap.
 #[derive(Clone, Copy, Default)]
 pub struct Credit {
     spent: u32,

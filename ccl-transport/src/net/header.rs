@@ -20,7 +20,7 @@ pub struct Header {
     pub source: u16,
     /// Counts the sender's packets to this rank, which are delivered in that order.
     pub number: u32,
-    /// For each class, how much of the receiver's [credit](super::credit) the sender has freed in all.
+    /// For each class of the channel's context, how much of the receiver's [credit](super::credit) the sender has freed in all.
     pub freed: [u32; 2],
     pub reserved: u32,
     pub channel: Channel,

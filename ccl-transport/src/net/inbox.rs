@@ -5,7 +5,7 @@ use super::header::{Header, Kind};
 use super::pool::{Buffer, Pool};
 use crate::Channel;
 use ccl_core::{Error, Rank};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 /// Where a packet's payload lies.
 pub enum Payload {
@@ -42,8 +42,6 @@ pub struct Entry {
 /// All that concerns one peer, made when it is first needed.
 #[derive(Default)]
 pub struct Tray {
-    /// By [`Channel::class`].
-    pub credit: [Credit; 2],
     /// The number of the next packet in order, and the TCP connection that it comes on.
     pub expected: u32,
     pub expected_rail: usize,
@@ -51,30 +49,75 @@ pub struct Tray {
     pub latest_call: Option<Channel>,
     /// Why nothing more can be sent or received, if so.
     pub fault: Option<String>,
-    /// By class, with replies last. Calls of a class are consumed in order, which keeps searches short.
-    queues: [VecDeque<Entry>; 3],
+    /// That of context 0, and those of the others.
+    account: Account,
+    accounts: BTreeMap<u16, Account>,
     early: HashMap<u32, Entry>,
 }
 
+/// One communicator's part of a tray. So its messages neither use up another's credit, nor lengthen its searches.
+#[derive(Default)]
+pub struct Account {
+    /// By [`Channel::class`].
+    pub credit: [Credit; 2],
+    /// By class, and last what is not metered. Calls of a class are consumed in order, which keeps searches short.
+    queues: [VecDeque<Entry>; 3],
+}
+
 fn queue_of(channel: Channel) -> usize {
-    if channel.is_reply() { 2 } else { channel.class() }
+    if channel.is_metered() { channel.class() } else { 2 }
+}
+
+impl Account {
+    /// Takes the next packet in order, and returns it unless it is a message.
+    #[inline]
+    fn enter(&mut self, entry: Entry, grants: &mut Vec<(Rank, Channel)>) -> Option<Entry> {
+        let header = entry.header;
+        self.credit.iter_mut().zip(header.freed).for_each(|(credit, freed)| credit.hear_freed(freed));
+        let credit = &mut self.credit[header.channel.class()];
+        match header.kind() {
+            Kind::Message if header.channel.is_metered() => credit.take(header.payload_bytes()),
+            Kind::Message => {}
+            Kind::Plea => credit.hear_plea(),
+            Kind::Grant => credit.hear_grant(),
+        }
+        grants.extend(credit.grants().then_some((header.source.into(), header.channel)));
+        if header.kind() != Kind::Message {
+            return Some(entry);
+        }
+        self.queues[queue_of(header.channel)].push_back(entry);
+        None
+    }
 }
 
 impl Tray {
     #[inline]
-    pub fn first(&self, channel: Channel) -> Option<&Entry> {
-        self.queues[queue_of(channel)].iter().find(|entry| entry.header.channel == channel)
+    fn account(&self, context: u16) -> Option<&Account> {
+        if context == 0 { Some(&self.account) } else { self.accounts.get(&context) }
     }
 
-    /// The oldest waiting message of any collective call.
-    pub fn oldest_collective(&self) -> Option<&Header> {
-        self.queues[0].front().map(|entry| &entry.header)
+    #[inline]
+    pub fn account_mut(&mut self, context: u16) -> &mut Account {
+        if context == 0 { &mut self.account } else { self.accounts.entry(context).or_default() }
+    }
+
+    #[inline]
+    pub fn first(&self, channel: Channel) -> Option<&Entry> {
+        let queue = &self.account(channel.context())?.queues[queue_of(channel)];
+        queue.iter().find(|entry| entry.header.channel == channel)
+    }
+
+    /// The oldest waiting message of any collective call in a context.
+    pub fn oldest_collective(&self, context: u16) -> Option<&Header> {
+        self.account(context)?.queues[0].front().map(|entry| &entry.header)
     }
 }
 
 pub struct Inbox {
     pub pool: Pool,
     trays: Box<[Option<Box<Tray>>]>,
+    /// The contexts that this rank has left. What comes for them is dropped, and gets no grant.
+    closed: BTreeSet<u16>,
     /// The grants that are to be sent, each to a peer and for a channel's class.
     pub grants: Vec<(Rank, Channel)>,
     /// Whether any byte has moved since this was last cleared.
@@ -88,6 +131,7 @@ impl Inbox {
         Self {
             pool: Pool::default(),
             trays: (0..ranks).map(|_| None).collect(),
+            closed: BTreeSet::new(),
             grants: Vec::new(),
             is_active: false,
             mishap: None,
@@ -106,6 +150,27 @@ impl Inbox {
     #[inline]
     pub fn tray_mut(&mut self, peer: Rank) -> &mut Tray {
         self.trays[peer].get_or_insert_default()
+    }
+
+    /// The credit with `peer` that a channel's messages take, if they take any.
+    #[inline]
+    pub fn credit(&mut self, peer: Rank, channel: Channel) -> Option<&mut Credit> {
+        let account = self.tray_mut(peer).account_mut(channel.context());
+        channel.is_metered().then(|| &mut account.credit[channel.class()])
+    }
+
+    /// Frees all that is kept for a context, now and later.
+    pub fn close(&mut self, context: u16) {
+        self.closed.insert(context);
+        for tray in self.trays.iter_mut().flatten() {
+            let account = if context == 0 {
+                Some(std::mem::take(&mut tray.account))
+            } else {
+                tray.accounts.remove(&context)
+            };
+            let entries = account.into_iter().flat_map(|account| account.queues).flatten();
+            entries.for_each(|entry| entry.payload.release(&mut self.pool));
+        }
     }
 
     /// Keeps the first cause only.
@@ -127,19 +192,11 @@ impl Inbox {
         while let Some(entry @ Entry { header, .. }) = next {
             (tray.expected, tray.expected_rail) = (header.number.wrapping_add(1), header.next_rail.into());
             tray.latest_call = Some(header.channel.call());
-            tray.credit.iter_mut().zip(header.freed).for_each(|(credit, freed)| credit.hear_freed(freed));
-            let credit = &mut tray.credit[header.channel.class()];
-            match header.kind() {
-                Kind::Message if header.channel.is_reply() => {}
-                Kind::Message => credit.take(header.payload_bytes()),
-                Kind::Plea => credit.hear_plea(),
-                Kind::Grant => credit.hear_grant(),
-            }
-            self.grants.extend(credit.grants().then_some((peer, header.channel)));
-            match header.kind() {
-                Kind::Message => tray.queues[queue_of(header.channel)].push_back(entry),
-                _ => entry.payload.release(&mut self.pool),
-            }
+            let unkept = match header.channel.context() {
+                context if self.closed.contains(&context) => Some(entry),
+                context => tray.account_mut(context).enter(entry, &mut self.grants),
+            };
+            unkept.into_iter().for_each(|entry| entry.payload.release(&mut self.pool));
             next = if tray.early.is_empty() { None } else { tray.early.remove(&tray.expected) };
         }
     }
@@ -147,13 +204,13 @@ impl Inbox {
     /// Finishes with the first message on a channel.
     #[inline]
     pub fn consume(&mut self, peer: Rank, channel: Channel) {
-        let tray = self.trays[peer].get_or_insert_default();
-        let queue = &mut tray.queues[queue_of(channel)];
+        let account = self.trays[peer].get_or_insert_default().account_mut(channel.context());
+        let queue = &mut account.queues[queue_of(channel)];
         let index = queue.iter().position(|entry| entry.header.channel == channel);
         let Some(Entry { header, payload }) = index.and_then(|index| queue.remove(index)) else { return };
         payload.release(&mut self.pool);
-        if !channel.is_reply() {
-            let credit = &mut tray.credit[channel.class()];
+        if channel.is_metered() {
+            let credit = &mut account.credit[channel.class()];
             credit.free(header.payload_bytes());
             self.grants.extend(credit.grants().then_some((peer, channel)));
         }

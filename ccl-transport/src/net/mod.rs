@@ -30,7 +30,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// How long data may trail the news of its sender's end, where the wire can't tell that no more will come.
-const TRAIL_OF_FAILED: Duration = Duration::from_millis(300);
+pub const TRAIL_OF_FAILED: Duration = Duration::from_millis(300);
 const TRAIL_OF_LEFT: Duration = Duration::from_secs(2);
 
 /// A rank's ends of its links to other hosts.
@@ -76,7 +76,7 @@ impl Links {
 
     pub fn has_room(&mut self, peer: Rank, channel: Channel) -> bool {
         if self.wire.has_room(peer, &mut self.inbox) {
-            match self.inbox.tray_mut(peer).credit[channel.class()].ask(channel) {
+            match self.inbox.credit(peer, channel).map_or(Verdict::Go, |credit| credit.ask(channel)) {
                 Verdict::Go => return true,
                 Verdict::Plead => self.send_bare(peer, Kind::Plea, channel),
                 Verdict::Wait => self.drain(peer),
@@ -102,7 +102,7 @@ impl Links {
                 |buffer: &mut Buffer| index == ports.len() - 1 && buffer.payload() == space.data;
             let payload = self.reserved.take_if(is_last_use).map_or(Payload::At(space.data), Payload::Pooled);
             let channel = label.channel.lane(port.lane);
-            self.inbox.tray_mut(port.peer).credit[channel.class()].spend(channel, space.bytes);
+            self.inbox.credit(port.peer, channel).into_iter().for_each(|it| it.spend(channel, space.bytes));
             // SAFETY: a space holds its bytes.
             unsafe { self.send(port.peer, Kind::Message, Label { channel, ..label }, payload, space.bytes) };
         }
@@ -159,7 +159,7 @@ impl Links {
 
     /// The channel and signature of the oldest collective message from `peer` that waits.
     pub fn oldest_collective(&self, peer: Rank) -> Option<(Channel, Signature)> {
-        self.inbox.tray(peer)?.oldest_collective().map(|header| (header.channel, header.signature))
+        self.inbox.tray(peer)?.oldest_collective(0).map(|header| (header.channel, header.signature))
     }
 
     /// With a `peer`, only the call's packets to that one count.
@@ -204,7 +204,7 @@ impl Links {
 
     /// See [`crate::Links::has_all_from`].
     pub fn has_all_from(&mut self, peer: Rank, waited: Duration) -> bool {
-        let fate = self.service.fate(peer);
+        let fate = self.service.bulletin().fate(peer).cloned();
         self.poll();
         self.drain(peer);
         let Some((fate, since)) = fate else { return self.lacks_claimed(peer) == Some(false) };
@@ -220,7 +220,7 @@ impl Links {
     /// Whether fewer packets have come from `peer` than it last said it had sent.
     fn lacks_claimed(&self, peer: Rank) -> Option<bool> {
         let received = self.inbox.tray(peer).map_or(0, |tray| tray.expected);
-        Some((received.wrapping_sub(self.service.packets_claimed(peer)?) as i32) < 0)
+        Some((received.wrapping_sub(*self.service.bulletin().claims.get(&peer)?) as i32) < 0)
     }
 
     fn send_grants(&mut self) {
@@ -244,7 +244,12 @@ impl Links {
             next_rail: 0,
             source: self.service.directory().rank() as u16,
             number: self.service.next_packet(peer),
-            freed: self.inbox.tray_mut(peer).credit.map(|credit| credit.freed()),
+            freed: self
+                .inbox
+                .tray_mut(peer)
+                .account_mut(label.channel.context())
+                .credit
+                .map(|credit| credit.freed()),
             reserved: 0,
             channel: label.channel,
             signature: label.signature,

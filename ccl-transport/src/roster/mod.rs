@@ -1,25 +1,36 @@
 //! How the ranks are, for each other to read while they wait.
 //!
 //! Ranks that share memory read each other's records in the lobby. Of the others, the service has the news.
+//!
+//! A *family* is a communicator that has joined, and those that were split from it on the same links. Each has a
+//! *context*: a number that no rank uses twice, and 0 for the one that joined. A rank fails or dies for its whole
+//! family, but it makes calls in each communicator, and leaves each, apart from the others.
 
 pub mod activity;
 pub mod beacon;
+mod family;
+mod members;
 mod others;
+mod presence;
 mod regroup;
 
+pub use family::Family;
+pub use others::retell;
+pub use presence::{Enrolment, Presence};
 pub use regroup::Posting;
 
+use crate::Channel;
 use crate::fork::Origin;
 use crate::key::Key;
-use crate::process::Process;
-use crate::service::{Fate, Service};
+use crate::shm::Doorbell;
 use crate::shm::lobby::Record;
-use crate::shm::{Doorbell, Lobby};
-use activity::{Activity, Progress};
-use beacon::Beacon;
-use ccl_core::{Error, Rank, Signature};
+use activity::{Activity, Progress, clock};
+use ccl_core::{Error, Rank, Result, Signature};
+use members::Members;
+use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 /// How a peer is.
@@ -34,26 +45,109 @@ pub enum PeerState {
     Gone(String),
 }
 
-/// One rank's access to the roster. Dropping it tells the others that the rank has left.
+/// One rank's access to the roster of one communicator, in whose numbers it takes and names all ranks. Dropping it
+/// tells the others that the rank has left.
 pub struct Roster {
-    pub(crate) lobby: Arc<Lobby>,
-    /// The ranks that this one shares memory with, itself too, in rising order.
-    pub(crate) neighbours: Vec<Rank>,
-    pub(crate) service: Option<Arc<Service>>,
-    pub(crate) rank: Rank,
-    pub(crate) process: Process,
-    pub(crate) beacon: Option<Beacon>,
+    family: Arc<Family>,
+    /// What every call uses, so that it follows no further pointer. Both lie in the family's mappings.
+    own: NonNull<Presence>,
+    has_bad_news: NonNull<AtomicBool>,
+    origin: Origin,
+    context: u16,
+    rank: Rank,
+    members: Members,
+    neighbours: Vec<Rank>,
     /// This communicator's own, even if its id is used again.
-    pub(crate) key: Key,
-    pub(crate) origin: Origin,
-    pub(crate) _token: Box<u64>,
+    key: Key,
+}
+
+// SAFETY: the pointers lead to atomics that the family keeps mapped.
+unsafe impl Send for Roster {}
+// SAFETY: likewise.
+unsafe impl Sync for Roster {}
+
+/// Making communicators, and telling their ranks from the family's.
+impl Roster {
+    /// For the communicator that has joined.
+    pub(crate) fn new(family: Family, key: Key) -> Self {
+        let members = Members::new(0..family.lobby.records().len());
+        Self::within(Arc::new(family), 0, members, key)
+    }
+
+    fn within(family: Arc<Family>, context: u16, members: Members, key: Key) -> Self {
+        let mut neighbours = Vec::from_iter(family.neighbours.iter().filter_map(|&it| members.rank_of(it)));
+        neighbours.sort_unstable();
+        Self {
+            own: family.lobby.presence(family.rank, context).expect("its memory is mapped").into(),
+            has_bad_news: (&family.lobby.header().has_bad_news).into(),
+            origin: family.origin,
+            rank: members.rank_of(family.rank).expect("a rank is in its own communicator"),
+            family,
+            context,
+            members,
+            neighbours,
+            key,
+        }
+    }
+
+    /// Takes the first context from `least` on that this rank has never taken, unless none is left.
+    pub fn take_context(&self, least: usize) -> Option<u16> {
+        let after = |last: u16| {
+            Some(least.max(usize::from(last) + 1)).filter(|&it| it < Channel::CONTEXTS).map(|it| it as u16)
+        };
+        self.family.own().last_context.fetch_update(Relaxed, Relaxed, after).ok().and_then(after)
+    }
+
+    /// The roster of a communicator of `members` on the same links. Each of them must have taken `context` for it.
+    pub fn child(&self, context: u16, members: &[Rank]) -> Result<Self> {
+        self.family.lobby.open_annex()?;
+        let members = Members::new(members.iter().map(|&member| self.link_rank(member)));
+        let (size, first) = (members.size() as u16, members.link_rank(0) as u32);
+        let key = self.key.derive(&[b"child", &context.to_le_bytes(), &first.to_le_bytes()]);
+        let child = Self::within(self.family.clone(), context, members, key);
+        let made = clock().as_nanos() as u64;
+        child.own().enrolment.post(Enrolment { made, rank: child.rank as u16, size, first });
+        Ok(child)
+    }
+
+    /// What tells this communicator's channels from the others' on the same links.
+    #[inline(always)]
+    pub fn context(&self) -> u16 {
+        self.context
+    }
+
+    /// The number by which the links know `peer`.
+    #[inline(always)]
+    pub fn link_rank(&self, peer: Rank) -> Rank {
+        self.members.link_rank(peer)
+    }
+
+    /// The rank that the links know by this number, if it is in this communicator.
+    pub fn peer_of(&self, link_rank: Rank) -> Option<Rank> {
+        self.members.rank_of(link_rank)
+    }
+
+    /// The ranks that this one shares memory with, itself too, in rising order.
+    pub fn neighbours(&self) -> &[Rank] {
+        &self.neighbours
+    }
+
+    fn record(&self, peer: Rank) -> &Record {
+        &self.family.lobby.records()[self.link_rank(peer)]
+    }
+
+    /// What a neighbour has posted.
+    fn presence(&self, peer: Rank) -> &Presence {
+        self.family.lobby.presence(self.link_rank(peer), self.context).expect("it is on this host")
+    }
 }
 
 /// What a rank posts about itself. Only the holder of the links may.
 impl Roster {
     #[inline(always)]
-    fn own(&self) -> &Record {
-        &self.lobby.records()[self.rank]
+    fn own(&self) -> &Presence {
+        // SAFETY: the family keeps it mapped.
+        unsafe { self.own.as_ref() }
     }
 
     #[inline(always)]
@@ -67,9 +161,16 @@ impl Roster {
         !self.origin.is_here()
     }
 
-    /// The bell that rings when peers have sent to this rank, made room for it, or given up.
+    /// Whether any rank may have failed or gone. It costs two loads.
+    #[inline(always)]
+    pub fn has_bad_news(&self) -> bool {
+        // SAFETY: the family keeps it mapped. The acquire pairs with the release in `Lobby::note_bad_news`.
+        unsafe { self.has_bad_news.as_ref() }.load(Acquire) | self.own().has_lost_peer()
+    }
+
+    /// The bell that rings when peers have sent to this rank, made room for it, or given up. A family has one.
     pub fn doorbell(&self) -> &Doorbell {
-        &self.own().doorbell
+        &self.family.own().doorbell
     }
 
     /// Posts that this rank has started the collective call of this number.
@@ -100,30 +201,22 @@ impl Roster {
         self.progress().finished.load(Relaxed)
     }
 
-    /// Posts that this rank has given up, and ends its loans. It must not use its links afterwards.
+    /// Posts that this rank has given up on the whole family, and ends its loans. It must not use its links afterwards.
     pub fn post_failure(&self, error: &Error) {
-        self.own().failure.post(error.into());
-        self.announce(Fate::Failed { reason: error.into(), finished: self.finished() });
+        self.family.fail(error, self.context, self.finished());
     }
 
-    /// Posts that this rank will send no more.
+    /// Posts that this rank will send no more in this communicator.
     pub fn leave(&self) {
-        // Pairs with the acquire in `Record::is_gone`.
-        if !self.is_forked() && !self.own().has_left.swap(true, Release) {
-            self.announce(Fate::Left { finished: self.finished() });
+        if self.is_forked() || !self.own().leave() {
+            return;
         }
-    }
-
-    fn announce(&self, fate: Fate) {
-        self.lobby.note_bad_news();
-        self.ring_neighbours();
-        if let Some(service) = &self.service {
-            service.announce(fate);
+        self.neighbours.iter().for_each(|&peer| self.presence(peer).note_lost_peer());
+        if Arc::strong_count(&self.family) == 1 {
+            return self.family.leave();
         }
-    }
-
-    fn ring_neighbours(&self) {
-        Doorbell::ring_all(self.neighbours.iter().map(|&peer| &self.lobby.records()[peer].doorbell));
+        Doorbell::ring_all(self.neighbours.iter().map(|&peer| &self.record(peer).doorbell));
+        self.family.service.iter().for_each(|service| service.withdraw(self.context));
     }
 }
 

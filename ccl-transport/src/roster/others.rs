@@ -1,77 +1,113 @@
 //! What a rank learns of the others.
 
-use super::activity::{Activity, clock_ms};
+use super::activity::Activity;
 use super::{PeerState, Roster};
 use crate::machine::host_name;
+use crate::net::TRAIL_OF_FAILED;
 use crate::process;
-use crate::service::{Fate, Service};
+use crate::service::{Fate, Service, Word};
 use ccl_core::{Error, Rank};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-impl Roster {
-    /// The service, if only it knows of `peer`.
-    pub(super) fn service_for(&self, peer: Rank) -> Option<&Service> {
-        self.service.as_deref().filter(|_| self.neighbours.binary_search(&peer).is_err())
-    }
+/// Goes before an error that was another communicator's.
+const ELSEWHERE: &str = " failed in another communicator on the same links, which numbers its ranks apart: ";
 
-    /// Whether any rank is known to have failed or gone. It costs one load.
-    #[inline(always)]
-    pub fn has_bad_news(&self) -> bool {
-        self.lobby.header().has_bad_news.load(Acquire) // Pairs with the release in `Lobby::note_bad_news`.
+/// The error with which `peer` gave up in the communicator of context `origin`, as that of `context` tells it.
+pub fn retell(error: Error, peer: Rank, origin: u16, context: u16) -> Error {
+    if origin == context {
+        return error;
+    }
+    let text = error.to_string();
+    let cause = text.split_once(ELSEWHERE).map_or(&*text, |(_, cause)| cause);
+    Error::new(error.kind(), format_args!("rank {peer}{ELSEWHERE}{cause}"))
+}
+
+impl Roster {
+    /// The service, if only it knows of `peer`, and its number for that.
+    pub(super) fn service_for(&self, peer: Rank) -> Option<(&Service, Rank)> {
+        let link_rank = self.link_rank(peer);
+        self.family.service_for(link_rank).map(|service| (service, link_rank))
     }
 
     /// Looks for neighbours whose processes have ended, unless some rank has done so within `period`.
     pub fn call_roll(&self, period: Duration) {
-        let (last, now) = (&self.lobby.header().roll_called_ms, clock_ms());
-        let is_due = |then: u64| (now.abs_diff(then) >= period.as_millis() as u64).then_some(now);
-        if last.fetch_update(Relaxed, Relaxed, is_due).is_err() {
-            return;
-        }
-        for &peer in self.neighbours.iter().filter(|&&peer| peer != self.rank) {
-            let record = &self.lobby.records()[peer];
-            let by_process = || record.arrival.get().is_some_and(|it| it.process.has_ended(&self.process));
-            let has_ended =
-                || self.beacon.as_ref().and_then(|it| it.is_out(peer, record)).unwrap_or_else(by_process);
-            if !record.is_gone() && has_ended() {
-                record.has_ended.store(true, Release);
-                self.lobby.note_bad_news();
-                self.ring_neighbours();
-            }
-        }
+        self.family.call_roll(period);
     }
 
     /// The error of a rank that failed before it had finished collective call number `call`, if there is one.
+    ///
+    /// A rank on another host says only how far it had got where it failed. In the family's other communicators it
+    /// counts as having finished nothing, once its last data has had time to come.
     pub fn failure_within(&self, call: u64) -> Option<Error> {
-        let failure = |&peer: &Rank| {
-            let record = &self.lobby.records()[peer];
-            record.failure.get().filter(|_| record.progress.finished.load(Relaxed) <= call).map(Error::from)
-        };
         self.has_bad_news().then_some(())?;
-        self.neighbours.iter().find_map(failure).or_else(|| self.service.as_ref()?.failure_within(call))
+        let near = |&peer: &Rank| self.failure_of(peer).filter(|_| self.finished_by(peer) <= call);
+        self.neighbours.iter().find_map(near).or_else(|| {
+            let bulletin = self.family.service.as_ref()?.bulletin();
+            let counts = |(link_rank, (fate, since)): (&Rank, &(Fate, std::time::Instant))| {
+                let &Fate::Failed { context, finished, .. } = fate else { return None };
+                let is_here = context == self.context;
+                let is_within = if is_here {
+                    finished <= call
+                } else {
+                    call == u64::MAX || since.elapsed() >= TRAIL_OF_FAILED
+                };
+                Some((!is_here, finished, *since, self.peer_of(*link_rank).filter(|_| is_within)?))
+            };
+            let (.., peer) = bulletin.failures.iter().filter_map(counts).min()?;
+            let (error, origin) = bulletin.failure(self.link_rank(peer))?;
+            Some(retell(error, peer, origin, self.context))
+        })
+    }
+
+    /// The error with which a neighbour, or this rank, has given up.
+    pub fn failure_of(&self, peer: Rank) -> Option<Error> {
+        self.record(peer).failure().map(|(error, origin)| retell(error, peer, origin, self.context))
+    }
+
+    fn finished_by(&self, neighbour: Rank) -> u64 {
+        self.presence(neighbour).progress.finished.load(Relaxed)
     }
 
     /// How a rank went that is known not to have finished collective call number `call`, if there is one.
     pub fn loss_within(&self, call: u64) -> Option<String> {
-        let loss = |&peer: &Rank| {
-            let record = &self.lobby.records()[peer];
-            (record.is_gone() && record.progress.finished.load(Relaxed) <= call).then(|| self.farewell(peer))
-        };
         self.has_bad_news().then_some(())?;
-        self.neighbours.iter().find_map(loss).or_else(|| self.service.as_ref()?.loss_within(call))
+        let near =
+            |&peer: &Rank| self.end_of(peer).filter(|_| self.finished_by(peer) <= call).map(|it| (peer, it));
+        let far = || {
+            let bulletin = self.family.service.as_ref()?.bulletin();
+            let leavers = bulletin.section(self.context)?.leavers.iter().filter(|(_, it)| it.0 <= call);
+            let (finished, peer) =
+                leavers.filter_map(|(&rank, it)| Some((it.0, self.peer_of(rank)?))).min()?;
+            Some((peer, Fate::Left { finished }))
+        };
+        self.neighbours.iter().find_map(near).or_else(far).map(|(peer, end)| self.farewell(peer, &end))
+    }
+
+    /// How a neighbour has gone, if it has.
+    fn end_of(&self, peer: Rank) -> Option<Fate> {
+        let record = self.record(peer);
+        let is_gone = record.is_gone();
+        if self.presence(peer).has_left() || record.has_left.load(Acquire) {
+            return Some(Fate::Left { finished: self.finished_by(peer) });
+        }
+        is_gone.then_some(Fate::Died)
     }
 
     /// How a rank on another host was lost before `witness` had started collective call number `call`, if one was.
     ///
     /// Nobody knows how far such a rank had got. But it can't have finished a call that needs `witness`.
     pub fn loss_before(&self, witness: Rank, call: u64) -> Option<String> {
-        let service = self.service.as_ref().filter(|_| self.has_bad_news())?;
-        let (how, known_since) = service.first_loss()?;
+        let bulletin = self.family.service.as_ref().filter(|_| self.has_bad_news())?.bulletin();
+        let (peer, (end, known_since)) =
+            bulletin.losses().find_map(|(link_rank, end)| Some((self.peer_of(link_rank)?, end)))?;
         let activity = match self.service_for(witness) {
-            Some(service) => service.activity_since(witness, Some(known_since))?,
-            None => self.lobby.records()[witness].progress.activity(),
+            Some((_, witness)) => {
+                bulletin.standing(witness, self.context).filter(|it| it.asked > *known_since)?.activity
+            }
+            None => self.presence(witness).progress.activity(),
         };
-        (activity.started() <= call).then_some(how)
+        (activity.started() <= call).then(|| self.farewell(peer, end))
     }
 
     /// How `peer` is. What it sent before it reached that state may be on its way still, as
@@ -80,66 +116,75 @@ impl Roster {
     /// With `asks`, a rank on another host is asked for newer word, which rings the bell when it comes. A neighbour's
     /// death shows only after [`call_roll`](Self::call_roll).
     pub fn state(&self, peer: Rank, asks: bool) -> PeerState {
-        if let Some(service) = self.service_for(peer) {
-            return service.state(peer, asks);
-        }
-        let record = &self.lobby.records()[peer];
-        let is_gone = record.is_gone();
-        match record.failure.get() {
-            Some(failure) => PeerState::Failed(failure.into()),
-            None if is_gone => PeerState::Gone(self.farewell(peer)),
-            None => PeerState::Present(record.progress.activity()),
+        let word = match self.service_for(peer) {
+            Some((service, link_rank)) => service.word_of(link_rank, self.context, asks),
+            None => match (self.end_of(peer), self.record(peer).failure()) {
+                (_, Some((error, origin))) => Word::Failed(error, origin),
+                (Some(end), None) => Word::Gone(end),
+                (None, None) => Word::Present(self.presence(peer).progress.activity()),
+            },
+        };
+        match word {
+            Word::Present(activity) => PeerState::Present(activity),
+            Word::Failed(error, origin) => PeerState::Failed(retell(error, peer, origin, self.context)),
+            Word::Gone(end) => PeerState::Gone(self.farewell(peer, &end)),
         }
     }
 
     /// What `peer` has been doing. Of a rank on another host, it is what that last said.
     pub fn activity(&self, peer: Rank) -> Activity {
-        let own_host = || self.lobby.records()[peer].progress.activity();
-        self.service_for(peer)
-            .map_or_else(own_host, |service| service.activity_since(peer, None).unwrap_or_default())
+        let Some((service, peer)) = self.service_for(peer) else {
+            return self.presence(peer).progress.activity();
+        };
+        service.bulletin().standing(peer, self.context).map(|it| it.activity).unwrap_or_default()
     }
 
     /// Whether `peer` has left or died. One that has only failed has not.
     pub fn is_gone(&self, peer: Rank) -> bool {
-        self.service_for(peer)
-            .map_or_else(|| self.lobby.records()[peer].is_gone(), |service| service.is_gone(peer))
+        let Some((service, peer)) = self.service_for(peer) else { return self.end_of(peer).is_some() };
+        let bulletin = service.bulletin();
+        bulletin.is_gone(peer) || bulletin.left_since(peer, self.context).is_some()
     }
 
     /// Whether `peer` has left in good order, without having failed.
     pub fn has_left(&self, peer: Rank) -> bool {
-        let record = &self.lobby.records()[peer];
-        let own_host = || record.has_left.load(Acquire) && record.failure.get().is_none();
-        self.service_for(peer)
-            .map_or_else(own_host, |it| matches!(it.fate(peer), Some((Fate::Left { .. }, _))))
+        let Some((service, peer)) = self.service_for(peer) else {
+            return matches!(self.end_of(peer), Some(Fate::Left { .. })) && self.failure_of(peer).is_none();
+        };
+        let bulletin = service.bulletin();
+        match bulletin.fate(peer) {
+            Some((fate, _)) => matches!(fate, Fate::Left { .. }),
+            None => bulletin.left_since(peer, self.context).is_some(),
+        }
     }
 
     /// What each rank has been doing. Those on other hosts are asked, and have `patience` to answer.
     pub fn census(&self, patience: Duration) -> Vec<Option<Activity>> {
-        let size = self.lobby.records().len();
-        let mut all =
-            self.service.as_ref().map_or_else(|| vec![None; size], |service| service.survey(patience));
-        self.neighbours
-            .iter()
-            .for_each(|&peer| all[peer] = Some(self.lobby.records()[peer].progress.activity()));
+        let size = self.members.size();
+        let link_ranks = Vec::from_iter((0..size).map(|peer| self.link_rank(peer)));
+        let mut all = match self.family.service.as_ref().filter(|_| self.neighbours.len() < size) {
+            Some(service) => service.survey(self.context, &link_ranks, patience),
+            None => vec![None; size],
+        };
+        self.neighbours.iter().for_each(|&peer| all[peer] = Some(self.presence(peer).progress.activity()));
         all
     }
 
     /// A rank with its process and host, as in "rank 3 (pid 4711 on node7)".
     pub fn describe(&self, peer: Rank) -> String {
-        if let Some(service) = self.service_for(peer) {
-            return service.directory().describe(peer);
+        if let Some((service, link_rank)) = self.service_for(peer) {
+            return service.directory().describe_as(link_rank, peer);
         }
-        let pid = self.lobby.records()[peer].arrival.get().map_or(0, |it| it.process.pid);
+        let pid = self.record(peer).arrival.get().map_or(0, |it| it.process.pid);
         process::describe(peer, pid, &host_name())
     }
 
     /// Whether `peer` is seen to be stopped, by a signal or a debugger.
     pub fn is_stopped(&self, peer: Rank) -> bool {
-        self.lobby.records()[peer].arrival.get().is_some_and(|it| it.process.is_stopped(&self.process))
+        self.record(peer).arrival.get().is_some_and(|it| it.process.is_stopped(&self.family.process))
     }
 
-    fn farewell(&self, peer: Rank) -> String {
-        let has_left = self.lobby.records()[peer].has_left.load(Acquire);
-        if has_left { format!("rank {peer} left") } else { format!("{} died", self.describe(peer)) }
+    fn farewell(&self, peer: Rank, end: &Fate) -> String {
+        end.farewell(peer, || self.describe(peer))
     }
 }

@@ -41,8 +41,13 @@ impl Roster {
 
     /// What `peer` has posted.
     pub fn posting(&self, peer: Rank) -> Posting {
-        self.service_for(peer)
-            .map_or_else(|| self.lobby.records()[peer].posting.get(), |service| service.posting(peer))
+        let Some((service, peer)) = self.service_for(peer) else { return self.presence(peer).posting.get() };
+        let bulletin = service.bulletin();
+        bulletin
+            .section(self.context)
+            .and_then(|it| it.postings.get(&peer))
+            .map(|it| it.1)
+            .unwrap_or_default()
     }
 
     /// Changes this rank's posting. Only one thread may at a time.
@@ -51,7 +56,7 @@ impl Roster {
         change(&mut posting);
         if posting != before {
             self.own().posting.set(posting);
-            self.service.iter().for_each(|service| service.post(posting));
+            self.family.service.iter().for_each(|service| service.post(self.context, posting));
         }
     }
 
@@ -73,13 +78,14 @@ impl Roster {
     /// The id with which `members` join. Ranks that name other members get another. `None` until they are invited.
     pub fn successor_id(&self, members: &[Rank]) -> Option<UniqueId> {
         let key = self.key_of(members);
-        let venue = match self.service.as_ref().filter(|_| self.spans_hosts(members)) {
+        let venue = match self.family.service.as_ref().filter(|_| self.spans_hosts(members)) {
             None => Venue::OneHost,
             Some(service) => {
                 // A port that was opened for other members may be closed, and trying it would spoil this attempt.
                 let Posting { invited, port, .. } = self.posting(members[0]);
                 (invited == mark_of(&key) as u32).then_some(())?;
-                Venue::Maker(Addresses::new(service.directory().addresses(members[0]).iter().copied(), port))
+                let addresses = service.directory().addresses(self.link_rank(members[0]));
+                Venue::Maker(Addresses::new(addresses.iter().copied(), port))
             }
         };
         Some(UniqueId { key, venue })
@@ -90,7 +96,7 @@ impl Roster {
     }
 
     fn spans_hosts(&self, members: &[Rank]) -> bool {
-        let is_here = |&member: &Rank| self.lobby.records()[member].arrival.get().is_some();
+        let is_here = |&member: &Rank| self.record(member).arrival.get().is_some();
         !members.iter().all(is_here)
     }
 }

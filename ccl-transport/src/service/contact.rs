@@ -6,7 +6,7 @@
 use super::news::Note;
 use crate::session::Message;
 use std::borrow::Borrow;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::mpsc;
 use std::time::Instant;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -32,8 +32,8 @@ pub struct Contact {
     queue: UnboundedSender<Outgoing>,
     /// The queue's other end, until the line is up.
     pub parked: Option<UnboundedReceiver<Outgoing>>,
-    /// When the question was put that the peer has yet to answer.
-    pub asked: Option<Instant>,
+    /// By context, when each question was put that the peer has yet to answer.
+    pub asked: HashMap<u16, Instant>,
     backlog: VecDeque<Note>,
     /// The bytes of news that each end has yet to confirm.
     unheard: usize,
@@ -46,7 +46,7 @@ impl Contact {
         Self {
             queue,
             parked: Some(parked),
-            asked: None,
+            asked: HashMap::new(),
             backlog: VecDeque::new(),
             unheard: 0,
             unconfirmed: 0,
@@ -93,14 +93,15 @@ fn weight(note: &Note) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::super::news::News;
+    use super::super::news::{Item, News};
     use super::*;
 
     #[test]
     fn a_peer_that_reads_nothing_is_sent_little_and_later_gets_all_in_order() {
         let (mut teller, mut hearer) = (Contact::new(), Contact::new());
         let (mut told, mut confirmed) = (teller.parked.take().unwrap(), hearer.parked.take().unwrap());
-        (0..4096).for_each(|rank| teller.tell(Note::News(rank, News::Surveyed(1, Default::default()))));
+        let news = News::Within(0, Item::Surveyed(1, Default::default()));
+        (0..4096).for_each(|rank| teller.tell(Note::News(rank, news.clone())));
         assert!(told.len() < 100);
         let mut next = 0;
         while let Ok(Outgoing(note, _)) = told.try_recv() {

@@ -1,7 +1,8 @@
 //! What damage does to the messages on lines.
 
+use super::bulletin::Bulletin;
 use super::lines::{Request, Response};
-use super::news::{Bulletin, Fate, News, Note};
+use super::news::{Fate, Item, News, Note};
 use crate::fuzz;
 use crate::session::Message;
 use crate::{Activity, Posting};
@@ -16,20 +17,24 @@ fn damaged_requests_and_responses() {
 #[test]
 fn damaged_notes() {
     let seeds = [
-        Note::News(1, News::Fate(Fate::Failed { reason: (&Error::argument("no")).into(), finished: 300 })),
+        Note::News(
+            1,
+            News::Fate(Fate::Failed { reason: (&Error::argument("no")).into(), context: 2, finished: 300 }),
+        ),
         Note::News(2, News::Fate(Fate::Unreachable("no route".into()))),
-        Note::News(3, News::Surveyed(1, Activity::default())),
-        Note::News(4, News::Posted(2, Posting::default())),
-        Note::Answer(Activity::default(), 9),
-        Note::Question,
+        Note::News(3, News::Within(0, Item::Surveyed(1, Activity::default()))),
+        Note::News(4, News::Within(7, Item::Posted(2, Posting::default()))),
+        Note::News(5, News::Within(300, Item::Left { finished: 3 })),
+        Note::Answer(1, Activity::default(), 9),
+        Note::Question(1),
     ];
     fuzz::message(&seeds, 20_000, |note| match note {
         Note::News(rank, news) => {
             let mut bulletin = Bulletin::default();
             assert!(bulletin.learn(rank, &news) && !bulletin.learn(rank, &news));
-            _ = (bulletin.failure_within(u64::MAX), bulletin.first_loss(), bulletin.digest().count());
+            _ = (bulletin.word_of(rank, 0), bulletin.losses().count(), bulletin.digest().count());
         }
-        Note::Answer(activity, _) => _ = activity.to_string(),
-        Note::Question | Note::Heard => {}
+        Note::Answer(_, activity, _) => _ = activity.to_string(),
+        Note::Question(_) | Note::Heard => {}
     });
 }

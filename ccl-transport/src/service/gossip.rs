@@ -1,8 +1,12 @@
 //! The lines that carry news: passing it on, answering questions, and mending the graph where ranks are lost.
 
+use super::Board;
+use super::bulletin::Standing;
+use super::contact::Contact;
 use super::lines::{Line, Switchboard};
-use super::news::{Fate, News, Note, Standing};
+use super::news::{Fate, Item, News, Note};
 use crate::net::dial::{self, Connection};
+use crate::roster::Presence;
 use crate::session;
 use ccl_core::Rank;
 use rustix::io::Errno;
@@ -16,16 +20,16 @@ use std::time::{Duration, Instant};
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
 impl Switchboard {
-    pub fn ask(self: &Rc<Self>, peer: Rank) {
+    pub fn ask(self: &Rc<Self>, peer: Rank, context: u16) {
         let has_line = self.contacts.borrow().contains_key(&(peer, Line::News));
         let line = if has_line { Line::News } else { Line::Questions };
         self.open(peer, line);
         // One question at a time, so that they don't pile up before a stopped process.
         if let Some(contact) =
-            self.contacts.borrow_mut().get_mut(&(peer, line)).filter(|it| it.asked.is_none())
+            self.contacts.borrow_mut().get_mut(&(peer, line)).filter(|it| !it.asked.contains_key(&context))
         {
-            contact.asked = Some(Instant::now());
-            contact.tell_now(Note::Question, None);
+            contact.asked.insert(context, Instant::now());
+            contact.tell_now(Note::Question(context), None);
         }
     }
 
@@ -33,25 +37,53 @@ impl Switchboard {
         self.spread(self.shared.directory.rank(), news, Some(written));
     }
 
-    /// Answers a survey, unless it has answered a later one.
-    pub fn take_part(self: &Rc<Self>, number: u32) {
+    /// Answers a survey, unless it has answered a later one, or has had no communicator of that context.
+    pub fn take_part(self: &Rc<Self>, context: u16, number: u32) {
         let mut board = self.shared.board();
-        if board.bulletin.survey.is_none_or(|(latest, _)| latest < number) {
-            board.bulletin.survey = Some((number, Instant::now()));
-            drop(board);
-            self.spread(
-                self.shared.directory.rank(),
-                News::Surveyed(number, self.shared.record().progress.activity()),
-                None,
-            );
+        let survey = &mut board.bulletin.section_mut(context).survey;
+        if survey.is_some_and(|(latest, _)| latest >= number) {
+            return;
         }
+        *survey = Some((number, Instant::now()));
+        drop(board);
+        if let Some(presence) = self.shared.presence(context) {
+            // Ranks that are not in this communicator may have left in good order, and taken the graph with them.
+            if context != 0 {
+                self.mend();
+            }
+            let answer = News::Within(context, Item::Surveyed(number, presence.progress.activity()));
+            self.spread(self.shared.directory.rank(), answer, None);
+            self.own_up(context);
+        }
+    }
+
+    /// Tells all that this rank has left the communicator that joined, or one in which ranks are regrouping.
+    pub fn withdraw(self: &Rc<Self>, context: u16) {
+        let is_regrouping =
+            self.shared.board().bulletin.section(context).is_some_and(|it| !it.postings.is_empty());
+        if context == 0 || is_regrouping {
+            self.own_up(context);
+        }
+    }
+
+    /// If this rank has left the communicator of `context`, it tells all, and returns that news.
+    fn own_up(self: &Rc<Self>, context: u16) -> Option<Note> {
+        let finished =
+            self.shared.presence(context).filter(|it| it.has_left())?.progress.finished.load(Acquire);
+        let (rank, news) = (self.shared.directory.rank(), News::Within(context, Item::Left { finished }));
+        self.spread(rank, news.clone(), None);
+        Some(Note::News(rank, news))
     }
 
     /// Passes on what is new over the graph. A rank's own announcement, which comes with `written`, goes on all its lines.
     pub fn spread(self: &Rc<Self>, rank: Rank, news: News, written: Option<mpsc::Sender<()>>) {
-        let learn = |board: &mut super::Board| {
-            if let News::Fate(_) = news {
-                self.shared.lobby.note_bad_news();
+        let learn = |board: &mut Board| {
+            let note_lost_peer = |context| self.shared.presence(context).map_or((), Presence::note_lost_peer);
+            match news {
+                News::Fate(Fate::Left { .. }) => note_lost_peer(0),
+                News::Fate(_) => self.shared.lobby.note_bad_news(),
+                News::Within(context, Item::Left { .. }) => note_lost_peer(context),
+                News::Within(..) => {}
             }
             board.bulletin.learn(rank, &news)
         };
@@ -67,9 +99,10 @@ impl Switchboard {
             }
         }
         match news {
-            News::Fate(_) => self.mend(),
-            News::Surveyed(number, _) => self.take_part(number),
-            News::Posted(..) => {}
+            News::Fate(_) if self.shared.board().bulletin.is_troubled() => self.mend(),
+            News::Within(context, Item::Surveyed(number, _)) => self.take_part(context, number),
+            News::Within(context, Item::Posted(..)) => _ = self.own_up(context),
+            _ => {}
         }
     }
 
@@ -77,7 +110,7 @@ impl Switchboard {
     fn mend(self: &Rc<Self>) {
         let (rank, size) = (self.shared.directory.rank(), self.shared.directory.size());
         let board = self.shared.board();
-        let is_needed = board.bulletin.is_troubled() && !board.bulletin.is_gone(rank);
+        let is_needed = !board.bulletin.is_gone(rank);
         let next = (1..size).map(|step| (rank + step) % size).find(|&peer| !board.bulletin.is_gone(peer));
         drop(board);
         next.filter(|_| is_needed).into_iter().for_each(|next| self.open(next, Line::News));
@@ -122,28 +155,38 @@ impl Switchboard {
     fn may_have_last_words(&self, peer: Rank) -> bool {
         let record = &self.shared.lobby.records()[peer];
         let has_untold_failure =
-            record.failure.get().is_some() && self.shared.board().bulletin.fate(peer).is_none();
+            record.failure().is_some() && self.shared.board().bulletin.fate(peer).is_none();
         record.arrival.get().is_none() || record.has_left.load(Acquire) || has_untold_failure
     }
 
     fn hear(self: &Rc<Self>, peer: Rank, line: Line, note: Note) {
-        let mut contacts = self.contacts.borrow_mut();
-        let Some(contact) = contacts.get_mut(&(peer, line)) else { return };
-        contact.count(&note);
+        let on_line =
+            |act: &mut dyn FnMut(&mut Contact)| self.contacts.borrow_mut().get_mut(&(peer, line)).map(act);
+        if on_line(&mut |contact| contact.count(&note)).is_none() {
+            return;
+        }
         match note {
-            Note::News(rank, news) => {
-                drop(contacts);
-                self.spread(rank, news, None);
-            }
+            Note::News(rank, news) => self.spread(rank, news, None),
             Note::Heard => {}
-            Note::Question => {
+            Note::Question(context) => {
                 // In this order, the count covers all that the finished calls sent.
-                let activity = self.shared.record().progress.activity();
-                contact.tell_now(Note::Answer(activity, self.shared.sent[peer].load(Acquire)), None);
+                let farewell = self.own_up(context);
+                let activity =
+                    self.shared.presence(context).map(|it| it.progress.activity()).unwrap_or_default();
+                let answer = Note::Answer(context, activity, self.shared.sent[peer].load(Acquire));
+                farewell
+                    .into_iter()
+                    .chain([answer])
+                    .for_each(|note| _ = on_line(&mut |it| it.tell_now(note.clone(), None)));
             }
-            Note::Answer(activity, sent) => {
-                let standing = contact.asked.take().map(|asked| (peer, Standing { activity, sent, asked }));
-                self.shared.post(|board| board.bulletin.standings.extend(standing));
+            Note::Answer(context, activity, sent) => {
+                on_line(&mut |contact| {
+                    let Some(asked) = contact.asked.remove(&context) else { return };
+                    self.shared.post(|Board { bulletin, .. }| {
+                        bulletin.claims.insert(peer, sent);
+                        bulletin.section_mut(context).standings.insert(peer, Standing { activity, asked });
+                    });
+                });
             }
         }
     }

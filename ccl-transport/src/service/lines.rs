@@ -70,10 +70,12 @@ impl Switchboard {
         spawn_local(async move {
             let cause =
                 listener.serve(find, async move |_, connection| _ = answerer.answer(connection).await).await;
-            let (rank, finished) =
-                (reporter.shared.directory.rank(), reporter.shared.record().progress.finished.load(Acquire));
+            let (rank, finished) = (
+                reporter.shared.directory.rank(),
+                reporter.shared.record().presence.progress.finished.load(Acquire),
+            );
             let reason = (&Error::system(&format!("accept a connection to rank {rank}"), cause)).into();
-            reporter.spread(rank, News::Fate(Fate::Failed { reason, finished }), None);
+            reporter.spread(rank, News::Fate(Fate::Failed { reason, context: 0, finished }), None);
         });
         directory.neighbours().into_iter().for_each(|peer| this.open(peer, Line::News));
         this

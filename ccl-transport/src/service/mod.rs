@@ -1,10 +1,11 @@
-//! The thread that a rank has for a communicator that spans hosts. It sleeps unless there is something to do.
+//! The thread that a rank has for a family of communicators that spans hosts. It sleeps unless there is something to do.
 //!
 //! It makes and accepts [connections](lines), so that a first message never waits for its receiver's next call.
 //! It [passes on](gossip) the [news] of ranks that have gone, and tells those who ask how far this rank has got. And it
 //! wakes the rank when a socket that it sleeps on is ready. It never touches a message's data.
 
 mod alarm;
+mod bulletin;
 mod contact;
 #[cfg(test)]
 mod fuzz;
@@ -13,24 +14,28 @@ mod lines;
 mod news;
 
 pub use alarm::Alarm;
+pub use bulletin::Word;
 pub use news::Fate;
 
 use crate::directory::Directory;
 use crate::fork::Private;
 use crate::net::dial::Listener;
+use crate::roster::Presence;
 use crate::shm::Lobby;
 use crate::shm::lobby::Record;
 use crate::worker::Worker;
-use crate::{Activity, PeerState, Posting};
+use crate::{Activity, Posting};
+use bulletin::Bulletin;
 use ccl_core::{Error, ErrorKind, Rank, RankList, Result};
 use lines::{Line, Switchboard};
-use news::{Bulletin, News};
+use news::{Item, News};
 use std::collections::BTreeSet;
 use std::net::TcpStream;
+use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 /// How long a rank that is about to go waits for its last words to be written.
@@ -45,10 +50,12 @@ pub struct Service {
     _worker: Worker,
 }
 
+/// Each `u16` is a context.
 enum Command {
     Connect(Rank),
-    Ask(Rank),
-    Survey(u32),
+    Ask(Rank, u16),
+    Survey(u16, u32),
+    Withdraw(u16),
     /// The sender is dropped once the news is written.
     Announce(Box<News>, mpsc::Sender<()>),
 }
@@ -80,6 +87,17 @@ struct Board {
     unmet: BTreeSet<Rank>,
 }
 
+/// The bulletin, which the thread can't change meanwhile.
+pub struct Reading<'a>(MutexGuard<'a, Board>);
+
+impl Deref for Reading<'_> {
+    type Target = Bulletin;
+
+    fn deref(&self) -> &Bulletin {
+        &self.0.bulletin
+    }
+}
+
 impl Shared {
     fn board(&self) -> MutexGuard<'_, Board> {
         self.board.lock().expect("nothing panics under this lock")
@@ -98,6 +116,12 @@ impl Shared {
 
     fn record(&self) -> &Record {
         &self.lobby.records()[self.directory.rank()]
+    }
+
+    /// What this rank posts in the communicator of `context`, if it has had one.
+    fn presence(&self, context: u16) -> Option<&Presence> {
+        let presence = self.lobby.presence(self.directory.rank(), context)?;
+        (context == 0 || presence.enrolment.get().is_some()).then_some(presence)
     }
 }
 
@@ -120,8 +144,9 @@ impl Service {
                     match command {
                         Command::Connect(peer) => (0..for_thread.directory.rails(peer))
                             .for_each(|rail| switchboard.open(peer, Line::Data(rail))),
-                        Command::Ask(peer) => switchboard.ask(peer),
-                        Command::Survey(number) => switchboard.take_part(number),
+                        Command::Ask(peer, context) => switchboard.ask(peer, context),
+                        Command::Survey(context, number) => switchboard.take_part(context, number),
+                        Command::Withdraw(context) => switchboard.withdraw(context),
                         Command::Announce(news, written) => switchboard.announce(*news, written),
                     }
                 }
@@ -141,11 +166,12 @@ impl Service {
         let waited = self.shared.changed.wait_timeout_while(self.shared.board(), patience, is_waiting);
         let board = waited.expect("nothing panics under this lock").0;
         for &peer in &board.unmet {
-            match board.bulletin.state(peer, self.directory()) {
-                PeerState::Present(_) => {}
-                PeerState::Failed(error) => return Err(error),
-                PeerState::Gone(how) => {
-                    let is_refused = matches!(board.bulletin.fate(peer), Some((Fate::Died, _)));
+            match board.bulletin.word_of(peer, 0) {
+                Word::Present(_) => {}
+                Word::Failed(error, _) => return Err(error),
+                Word::Gone(end) => {
+                    let how = end.farewell(peer, || self.directory().describe(peer));
+                    let is_refused = matches!(end, Fate::Died);
                     let doubt = if is_refused { ", or a firewall rejects connections to it" } else { "" };
                     return Err(Error::new(ErrorKind::PeerLost, format_args!("{how} while joining{doubt}")));
                 }
@@ -185,90 +211,48 @@ impl Service {
         &self.shared.alarm
     }
 
+    pub fn bulletin(&self) -> Reading<'_> {
+        Reading(self.shared.board())
+    }
+
     /// The latest news of `peer`. With `asks`, it also asks for newer, which rings the bell when it comes.
-    pub fn state(&self, peer: Rank, asks: bool) -> PeerState {
-        let state = self.shared.board().bulletin.state(peer, self.directory());
-        if asks && matches!(state, PeerState::Present(_)) {
-            _ = self.commands.send(Command::Ask(peer));
+    pub fn word_of(&self, peer: Rank, context: u16, asks: bool) -> Word {
+        let word = self.bulletin().word_of(peer, context);
+        if asks && matches!(word, Word::Present(_)) {
+            _ = self.commands.send(Command::Ask(peer, context));
         }
-        state
+        word
     }
 
-    pub fn is_gone(&self, peer: Rank) -> bool {
-        self.shared.board().bulletin.is_gone(peer)
-    }
-
-    /// How a rank left that had not finished collective call number `call`, if one did.
-    pub fn loss_within(&self, call: u64) -> Option<String> {
-        let bulletin = &self.shared.board().bulletin;
-        Some(bulletin.farewell(bulletin.leaver_within(call)?, self.directory()))
-    }
-
-    /// How the first rank was lost, and when that became known here.
-    pub fn first_loss(&self) -> Option<(String, Instant)> {
-        let bulletin = &self.shared.board().bulletin;
-        bulletin.first_loss().map(|(rank, since)| (bulletin.farewell(rank, self.directory()), since))
-    }
-
-    /// What `peer` was doing, if it has answered a question that was put after `time`.
-    pub fn activity_since(&self, peer: Rank, time: Option<Instant>) -> Option<Activity> {
-        self.shared
-            .board()
-            .bulletin
-            .standings
-            .get(&peer)
-            .filter(|it| Some(it.asked) > time)
-            .map(|it| it.activity)
-    }
-
-    /// What each rank is doing, of those that answer within `patience`. Ranks that ask together share one survey.
-    pub fn survey(&self, patience: Duration) -> Vec<Option<Activity>> {
-        let board = self.shared.board();
-        let number = board
-            .bulletin
-            .survey
-            .map_or(1, |(latest, since)| latest + u32::from(since.elapsed() > patience / 4));
-        _ = self.commands.send(Command::Survey(number));
-        let ranks = 0..self.directory().size();
+    /// What each of `ranks` is doing, if it answers within `patience`. Ranks that ask together share one survey.
+    pub fn survey(&self, context: u16, ranks: &[Rank], patience: Duration) -> Vec<Option<Activity>> {
+        let mut board = self.shared.board();
+        let latest = board.bulletin.section_mut(context).survey;
+        let number = latest.map_or(1, |(latest, since)| latest + u32::from(since.elapsed() > patience / 4));
+        _ = self.commands.send(Command::Survey(context, number));
+        // What a rank that has gone did last stays true.
         let answer = |bulletin: &Bulletin, rank| {
-            bulletin.surveyed.get(&rank).filter(|it| it.0 >= number).map(|it| it.1)
+            let &(its, activity) = bulletin.section(context)?.surveyed.get(&rank)?;
+            (its >= number || bulletin.is_gone(rank)).then_some(activity)
         };
-        let mut awaited = ranks.clone().peekable();
+        let mut awaited = ranks.iter().peekable();
         let is_waiting = |Board { bulletin, .. }: &mut Board| {
-            while awaited
-                .next_if(|&rank| answer(bulletin, rank).is_some() || bulletin.is_gone(rank))
-                .is_some()
-            {}
+            while awaited.next_if(|&&it| answer(bulletin, it).is_some() || bulletin.is_gone(it)).is_some() {}
             awaited.peek().is_some()
         };
         let waited = self.shared.changed.wait_timeout_while(board, patience, is_waiting);
         let bulletin = &waited.expect("nothing panics under this lock").0.bulletin;
-        // What a rank that has gone did last stays true.
-        let last_word = |rank| bulletin.surveyed.get(&rank).filter(|_| bulletin.is_gone(rank)).map(|it| it.1);
-        ranks.map(|rank| answer(bulletin, rank).or_else(|| last_word(rank))).collect()
+        ranks.iter().map(|&rank| answer(bulletin, rank)).collect()
     }
 
-    pub fn posting(&self, peer: Rank) -> Posting {
-        self.shared.board().bulletin.postings.get(&peer).map(|it| it.1).unwrap_or_default()
+    /// Tells all ranks of this one's posting. Only one thread may at a time for a context.
+    pub fn post(&self, context: u16, posting: Posting) {
+        self.publish(News::Within(context, Item::Posted(self.posted.fetch_add(1, Relaxed), posting)));
     }
 
-    /// Tells all ranks of this one's posting. Only one thread may at a time.
-    pub fn post(&self, posting: Posting) {
-        self.publish(News::Posted(self.posted.fetch_add(1, Relaxed), posting));
-    }
-
-    /// What has become of `peer`, and when that became known here.
-    pub fn fate(&self, peer: Rank) -> Option<(Fate, Instant)> {
-        self.shared.board().bulletin.fate(peer).cloned()
-    }
-
-    /// How many packets `peer` had sent here when it last said how far it had got.
-    pub fn packets_claimed(&self, peer: Rank) -> Option<u32> {
-        self.shared.board().bulletin.standings.get(&peer).map(|it| it.sent)
-    }
-
-    pub fn failure_within(&self, call: u64) -> Option<Error> {
-        self.shared.board().bulletin.failure_within(call)
+    /// The rank has left the communicator of `context`, and goes on in others.
+    pub fn withdraw(&self, context: u16) {
+        _ = self.commands.send(Command::Withdraw(context));
     }
 
     /// Tells all ranks what has become of this one. The process may exit as soon as this returns.

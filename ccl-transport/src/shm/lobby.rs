@@ -1,12 +1,12 @@
 //! The start of a host's shared file: where its ranks meet, and then post how they are.
 
 use super::Doorbell;
-use super::live::Live;
+use super::annex::Annex;
 use super::segment::PAGE;
 use crate::machine::Placement;
 use crate::process::Process;
-use crate::roster::Posting;
-use crate::roster::activity::{Progress, clock};
+use crate::roster::Presence;
+use crate::roster::activity::clock;
 use crate::session::MAGIC;
 use bytemuck::{Pod, Zeroable};
 use ccl_core::{Error, ErrorKind, MAX_RANKS, Rank, Result};
@@ -16,8 +16,9 @@ use std::cell::UnsafeCell;
 use std::fs::File;
 use std::net::IpAddr;
 use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, fence};
 
 /// How the file shows among a process's descriptors.
 pub const FILE_NAME: &str = "ccl-rs";
@@ -32,6 +33,7 @@ pub struct Lobby {
     size: usize,
     /// Orders a host's files, as their inodes don't.
     pub made: u64,
+    annex: OnceLock<Annex>,
 }
 
 /// The part that is no one rank's.
@@ -47,7 +49,7 @@ pub struct Header {
     pub table_bytes: Posted<usize>,
     /// Why joining cannot succeed.
     pub refusal: Posted<Failure>,
-    /// Set once any rank, here or elsewhere, is known to have failed or gone.
+    /// Set once any rank, here or elsewhere, is known to have failed or been lost.
     pub has_bad_news: AtomicBool,
     /// When some rank last looked for processes that have ended.
     pub roll_called_ms: AtomicU64,
@@ -79,16 +81,21 @@ impl Seating {
 #[repr(C)]
 pub struct Record {
     pub doorbell: Doorbell,
-    pub progress: Progress,
+    /// In the communicator that joined.
+    pub presence: Presence,
     pub arrival: Posted<Introduction>,
     /// The length of its card, once that lies in the file.
     pub card_bytes: Posted<usize>,
-    pub failure: Posted<Failure>,
+    failure: Posted<Failure>,
+    /// The context in which it failed.
+    failed_in: AtomicU16,
+    /// Whether it has left all communicators of the family.
     pub has_left: AtomicBool,
     /// Set by whichever neighbour finds its process gone.
     pub has_ended: AtomicBool,
     pub has_beacon: AtomicBool,
-    pub posting: Live<Posting, 3>,
+    /// The highest context that it has taken.
+    pub last_context: AtomicU16,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -125,6 +132,7 @@ impl Lobby {
                 map: MmapOptions::new().len(Self::bytes_for(size)).map_raw(file)?,
                 size,
                 made: u64::from_ne_bytes(start[2]),
+                annex: OnceLock::new(),
             })
         };
         map().map_err(|error| Error::system("map shared memory", error))
@@ -156,6 +164,25 @@ impl Lobby {
         self.records().iter().enumerate().filter_map(|(rank, record)| Some((rank, record.arrival.get()?)))
     }
 
+    /// Keeps a way to the annex, which the file has once the ranks are seated.
+    pub fn reach_annex(&self, file: &File) -> Result<()> {
+        let ranks = self.arrivals().map(|(rank, _)| rank).collect();
+        Annex::map(file, self.bytes(), ranks).map(|annex| _ = self.annex.set(annex))
+    }
+
+    pub fn open_annex(&self) -> Result<()> {
+        self.annex.get().map_or(Ok(()), Annex::open)
+    }
+
+    /// What a rank of this host posts in the communicator of `context`. Beyond the first, the annex must be open.
+    pub fn presence(&self, rank: Rank, context: u16) -> Option<&Presence> {
+        if context == 0 {
+            Some(&self.records()[rank].presence)
+        } else {
+            self.annex.get()?.presence(rank, context)
+        }
+    }
+
     pub fn note_bad_news(&self) {
         self.header().has_bad_news.store(true, Release); // Pairs with the acquire in `Roster::has_bad_news`.
     }
@@ -180,6 +207,17 @@ impl Lobby {
 }
 
 impl Record {
+    /// Only its own rank may call it, and only once.
+    pub fn post_failure(&self, error: &Error, context: u16) {
+        self.failed_in.store(context, Relaxed);
+        self.failure.post(error.into());
+    }
+
+    /// The error with which the rank gave up, and the context in which it did.
+    pub fn failure(&self) -> Option<(Error, u16)> {
+        self.failure.get().map(|failure| (failure.into(), self.failed_in.load(Relaxed)))
+    }
+
     /// Whether the rank has left or died. All that it posted and sent can then be seen.
     pub fn is_gone(&self) -> bool {
         self.has_left.load(Acquire) || self.has_ended.load(Acquire)

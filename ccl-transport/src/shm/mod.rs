@@ -3,6 +3,7 @@
 //! Each ordered pair of ranks has a [ring](ring) of small [messages](crate::message). A payload that fits travels
 //! in its message, and a larger one in a [slot](slots). The [lobby](lobby) says who is there and how they are.
 
+pub mod annex;
 mod doorbell;
 mod links;
 pub mod live;

@@ -1,9 +1,10 @@
-//! The part of a host's shared file through which its ranks move data. It follows the [lobby](super::lobby).
+//! The part of a host's shared file through which its ranks move data. It follows the [annex](super::annex).
 //!
 //! Each rank has a region with its slots and the rings that lead to it. Pages take memory only once touched, so
 //! pairs that never talk cost nothing. Here ranks are numbered among those of their host.
 
 use super::Lobby;
+use super::annex::Annex;
 use super::ring::Ring;
 use super::slots::{self, Slot};
 use crate::message::Message;
@@ -37,7 +38,7 @@ impl Layout {
     pub fn new(lobby: &Lobby, ranks: usize, slot_bytes: usize) -> Self {
         let rings_offset = slots::slot_count(ranks) * slot_bytes;
         let region_bytes = (rings_offset + ranks * size_of::<Ring<Message>>()).next_multiple_of(PAGE);
-        Self { ranks, slot_bytes, start: lobby.bytes(), rings_offset, region_bytes }
+        Self { ranks, slot_bytes, start: lobby.bytes() + Annex::bytes(ranks), rings_offset, region_bytes }
     }
 
     /// Where the last region ends in the file.
