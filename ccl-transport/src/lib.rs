@@ -26,6 +26,7 @@ mod roster;
 mod service;
 mod session;
 mod shm;
+mod store;
 mod worker;
 
 pub use backoff::Backoff;
@@ -42,4 +43,5 @@ pub use observe::{Condition, Observation, Observed, ObservedRank, observe};
 pub use roster::activity::Activity;
 pub use roster::{PeerState, Posting, Roster};
 pub use shm::Doorbell;
+pub use store::Store;
 pub use worker::spawn_masked;

@@ -48,7 +48,7 @@ pub use ccl_core::{
 pub use ccl_core::{CpuList, Instructions, Priority, WorkSettings};
 pub use ccl_core::{Network, Override, Rank, RankList, Result, Seat, Settings, Topology};
 pub use ccl_core::{NetworkSettings, NicPolicy, Secret, Transport};
-pub use ccl_transport::{UniqueId, settings_from_env};
+pub use ccl_transport::{Store, UniqueId, settings_from_env};
 pub use communicator::Communicator;
 pub use environment::Host;
 pub use explain::{Explanation, Question};

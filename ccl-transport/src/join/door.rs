@@ -45,12 +45,8 @@ pub fn knock(id: &UniqueId, hello: Hello, hooks: &Hooks) -> Result<Role> {
     let (started, fail) = (Instant::now(), |error| Error::system("meet the other ranks", error));
     let (address, mut pause) = (address(id)?, Duration::from_micros(100));
     loop {
-        match unix::UnixListener::bind_addr(&address) {
-            Ok(listener) => {
-                return Ok(Role::Leader(Door { listener: Private::new(listener), id: id.clone() }));
-            }
-            Err(error) if error.kind() == AddrInUse => {}
-            Err(error) => return Err(fail(error)),
+        if let Some(door) = Door::open(id)? {
+            return Ok(Role::Leader(door));
         }
         let time_left = hello.timeout.saturating_sub(started.elapsed()).max(super::TICK);
         let (id, address) = (id.clone(), address.clone());
@@ -90,12 +86,21 @@ fn check_user(id: &UniqueId, stream: &UnixStream) -> io::Result<()> {
     Ok(())
 }
 
-async fn visit(address: &SocketAddr, id: &UniqueId, hello: Hello) -> io::Result<File> {
+/// Connects to the door of `id` on this host, and proves the key.
+pub async fn enter(id: &UniqueId) -> io::Result<UnixStream> {
+    enter_at(&address(id).map_err(io::Error::other)?, id).await
+}
+
+async fn enter_at(address: &SocketAddr, id: &UniqueId) -> io::Result<UnixStream> {
     let stream = unix::UnixStream::connect_addr(address)?;
     stream.set_nonblocking(true)?;
     let mut stream = UnixStream::from_std(stream)?;
     check_user(id, &stream)?;
-    session::call(&mut stream, &id.key).await?;
+    session::call(&mut stream, &id.key).await.map(|()| stream)
+}
+
+async fn visit(address: &SocketAddr, id: &UniqueId, hello: Hello) -> io::Result<File> {
+    let mut stream = enter_at(address, id).await?;
     session::send(&mut stream, &hello).await?;
 
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -115,6 +120,15 @@ async fn visit(address: &SocketAddr, id: &UniqueId, hello: Hello) -> io::Result<
 }
 
 impl Door {
+    /// Gives `None` if another has the door of `id` on this host.
+    pub fn open(id: &UniqueId) -> Result<Option<Self>> {
+        match unix::UnixListener::bind_addr(&address(id)?) {
+            Ok(listener) => Ok(Some(Self { listener: Private::new(listener), id: id.clone() })),
+            Err(error) if error.kind() == AddrInUse => Ok(None),
+            Err(error) => Err(Error::system("meet the other ranks", error)),
+        }
+    }
+
     /// Passes `file` to each guest that `admit` accepts, and then calls `admitted`. It ends only in failure.
     pub async fn keep(
         self,
@@ -122,6 +136,19 @@ impl Door {
         admit: impl Fn(&Hello) -> bool + 'static,
         admitted: impl Fn(Hello) + 'static,
     ) -> io::Error {
+        self.serve(async move |mut stream| {
+            let Ok(hello) = session::receive(&mut *stream).await else { return };
+            if stream.writable().await.is_ok() && admit(&hello) {
+                // A guest that has gone is found dead, like any other.
+                _ = pass(&stream, &file);
+                admitted(hello);
+            }
+        })
+        .await
+    }
+
+    /// Runs `serve` for each visitor that has the right to come in. It ends only in failure.
+    pub async fn serve(self, serve: impl AsyncFn(Private<UnixStream>) + 'static) -> io::Error {
         let Self { listener, id } = self;
         let listener =
             match listener.map(|it| it.set_nonblocking(true).and_then(|()| UnixListener::from_std(it))) {
@@ -129,12 +156,9 @@ impl Door {
                 Err(error) => return error,
             };
         let find = session::only(id.key);
-        let serve = async move |_, mut stream: Private<UnixStream>| {
-            let Ok(hello) = session::receive(&mut *stream).await else { return };
-            if check_user(&id, &stream).is_ok() && stream.writable().await.is_ok() && admit(&hello) {
-                // A guest that has gone is found dead, like any other.
-                _ = pass(&stream, &file);
-                admitted(hello);
+        let serve = async move |_, stream: Private<UnixStream>| {
+            if check_user(&id, &stream).is_ok() {
+                serve(stream).await;
             }
         };
         session::gate(async || Ok(listener.accept().await?.0), find, serve).await

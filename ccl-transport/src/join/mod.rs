@@ -6,7 +6,7 @@
 //!    into a [table], which the leaders [relay] down a tree.
 //! 4. Each rank connects to its few neighbours in the graph that carries news.
 
-mod door;
+pub mod door;
 mod leader;
 mod liaison;
 mod meeting;

@@ -75,22 +75,27 @@ pub fn expecting(key: &Key) -> Option<Arc<Point>> {
     lock(OF_PROCESS.get()).clone().filter(|point| lock(&point.register.bookings).contains_key(&key.name()))
 }
 
+/// Listens on a port that the user has named.
+pub fn listen_on(port: u16) -> Result<Listener> {
+    let started = Instant::now();
+    loop {
+        match Listener::everywhere(port) {
+            Ok(listener) => return Ok(listener),
+            Err(error) if error.kind() == AddrInUse && started.elapsed() < PORT_PATIENCE => {
+                std::thread::sleep(TICK / 10)
+            }
+            Err(error) => {
+                let cause = format_args!("{error}. Name another with CCL_KVS_IP_PORT");
+                return Err(Error::system(&format!("listen on port {port}"), cause));
+            }
+        }
+    }
+}
+
 impl Point {
     /// Rank 0's point, for the hosts that have `key`.
     pub fn at(port: u16, key: Key) -> Result<Self> {
-        let started = Instant::now();
-        loop {
-            match Listener::everywhere(port) {
-                Ok(listener) => return Self::open(listener, key, true),
-                Err(error) if error.kind() == AddrInUse && started.elapsed() < PORT_PATIENCE => {
-                    std::thread::sleep(TICK / 10)
-                }
-                Err(error) => {
-                    let cause = format_args!("{error}. Name another with CCL_KVS_IP_PORT");
-                    return Err(Error::system(&format!("listen on port {port}"), cause));
-                }
-            }
-        }
+        Self::open(listen_on(port)?, key, true)
     }
 
     /// One that `is_for_one` meeting frees its port once all have come, since the fastest may soon call for the next.
