@@ -39,7 +39,6 @@ pub struct Standing {
 }
 
 /// How a rank is in one communicator.
-#[expect(clippy::large_enum_variant, reason = "a wait allocates nothing")]
 pub enum Word {
     Present(Activity),
     /// With the context in which it did.
