@@ -17,7 +17,7 @@ mod targets;
 
 use std::fmt;
 
-use ccl_core::{DataType, Op, Stage};
+use ccl_core::{DataType, Instructions, Op, Stage};
 
 pub use fold::Fold;
 pub use targets::Targets;
@@ -29,7 +29,13 @@ pub struct Kernels(&'static isa::InstructionSet);
 impl Kernels {
     /// The fastest kernels that this CPU can run.
     pub fn best() -> Self {
-        Self(isa::detected().next().unwrap_or(&isa::PORTABLE))
+        Self::up_to(None)
+    }
+
+    /// The fastest that use nothing newer than `newest`, if that is given.
+    pub fn up_to(newest: Option<Instructions>) -> Self {
+        let is_allowed = |set: &&isa::InstructionSet| newest.is_none_or(|newest| set.level <= newest);
+        Self(isa::detected().find(is_allowed).unwrap_or(&isa::PORTABLE))
     }
 
     /// All the kernels that this CPU can run, best first.

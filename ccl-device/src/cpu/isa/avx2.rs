@@ -15,6 +15,7 @@ compiled!(Avx2, "avx2,f16c");
 
 pub static AVX2: InstructionSet = InstructionSet {
     name: "avx2",
+    level: ccl_core::Instructions::F16c,
     is_present,
     folds: Table::new::<Avx2, __m256i>().with_whole::<Avx2, __m256i, Interleaved<bf16>>(DataType::Bf16),
     copy: Avx2::copy::<[__m256i; 2]>,

@@ -16,8 +16,13 @@ compiled!(Avx512, "avx512f,avx512bw,avx512dq,avx512vl");
 pub const FOLDS: Table =
     Table::new::<Avx512, __m512i>().with_whole::<Avx512, __m512i, Interleaved<bf16>>(DataType::Bf16);
 
-pub static AVX512: InstructionSet =
-    InstructionSet { name: "avx512", is_present, folds: FOLDS, copy: Avx512::copy::<__m512i> };
+pub static AVX512: InstructionSet = InstructionSet {
+    name: "avx512",
+    level: ccl_core::Instructions::Avx512f,
+    is_present,
+    folds: FOLDS,
+    copy: Avx512::copy::<__m512i>,
+};
 
 pub fn is_present() -> bool {
     avx2::is_present()

@@ -21,8 +21,13 @@ pub const FOLDS: Table = avx512::FOLDS
     .with_row(DataType::Bf16, table::floats::<Avx512Bf16, __m512i, NativeBf16, f32>())
     .with_whole::<Avx512Bf16, __m512i, Interleaved<NativeBf16>>(DataType::Bf16);
 
-pub static AVX512_BF16: InstructionSet =
-    InstructionSet { name: "avx512-bf16", is_present, folds: FOLDS, copy: Avx512::copy::<__m512i> };
+pub static AVX512_BF16: InstructionSet = InstructionSet {
+    name: "avx512-bf16",
+    level: ccl_core::Instructions::Avx512bf,
+    is_present,
+    folds: FOLDS,
+    copy: Avx512::copy::<__m512i>,
+};
 
 pub fn is_present() -> bool {
     avx512::is_present() && is_x86_feature_detected!("avx512bf16")

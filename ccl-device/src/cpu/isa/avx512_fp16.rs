@@ -20,6 +20,7 @@ compiled!(Avx512Fp16, "avx512f,avx512bw,avx512dq,avx512vl,avx512fp16");
 
 pub static AVX512_FP16: InstructionSet = InstructionSet {
     name: "avx512-fp16",
+    level: ccl_core::Instructions::Avx512fp16,
     is_present: || avx512_bf16::is_present() && is_x86_feature_detected!("avx512fp16"),
     folds: avx512_bf16::FOLDS
         .with(DataType::F16, Op::Sum, Stage::Whole, by_sources::<NativeSum, Sum<f32>>)

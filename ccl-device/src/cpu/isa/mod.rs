@@ -89,6 +89,7 @@ pub trait Compiled {
 /// An instruction set's kernels. They may run only where `is_present` says so.
 pub struct InstructionSet {
     pub name: &'static str,
+    pub level: ccl_core::Instructions,
     is_present: fn() -> bool,
     pub folds: Table,
     pub copy: copy::Kernel,

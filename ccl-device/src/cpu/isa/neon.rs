@@ -15,6 +15,7 @@ compiled!(Neon, "neon");
 
 pub static NEON: InstructionSet = InstructionSet {
     name: "neon",
+    level: ccl_core::Instructions::F16c,
     is_present: || is_aarch64_feature_detected!("neon"),
     folds: Table::new::<Neon, uint8x16_t>(),
     copy: Neon::copy::<[[uint8x16_t; 2]; 2]>,

@@ -12,6 +12,7 @@ compiled!(Portable);
 
 pub static PORTABLE: InstructionSet = InstructionSet {
     name: "portable",
+    level: ccl_core::Instructions::Scalar,
     is_present: || true,
     folds: Table::new::<Portable, Group>(),
     copy: Portable::copy::<[[u128; 2]; 2]>,
