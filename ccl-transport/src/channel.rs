@@ -20,6 +20,9 @@ impl Channel {
     /// How many communicators can share links.
     pub const CONTEXTS: usize = 1 << (u64::BITS - CONTEXT_SHIFT);
 
+    /// The numbers of calls that run together must differ by less than this, because they wrap.
+    pub const MOST_APART: u32 = 1 << 16;
+
     /// Numbers on the wire wrap this early, so that every job and test crosses the wrap, not only long ones.
     const FIRST: u32 = 0u32.wrapping_sub(50);
 
@@ -54,7 +57,7 @@ impl Channel {
     }
 
     /// The same transfer in a later call.
-    pub(crate) fn later(self, calls: usize) -> Self {
+    pub fn later(self, calls: usize) -> Self {
         Self(self.0 & !u64::from(u32::MAX) | u64::from((self.0 as u32).wrapping_add(calls as u32)))
     }
 
@@ -108,6 +111,25 @@ impl Channel {
     #[inline]
     pub(crate) fn replies(self) -> Self {
         Self(self.0 | REPLY)
+    }
+}
+
+/// The newest call of one class that has sent to a peer. It and older ones are never held back, so that holding a
+/// sender back adds no deadlock.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Newest(Option<Channel>);
+
+impl Newest {
+    #[inline(always)]
+    pub fn covers(&self, channel: Channel) -> bool {
+        self.0.is_some_and(|newest| channel.calls_before(newest) < Channel::MOST_APART)
+    }
+
+    #[inline(always)]
+    pub fn note(&mut self, channel: Channel) {
+        if !self.covers(channel) {
+            self.0 = Some(channel);
+        }
     }
 }
 

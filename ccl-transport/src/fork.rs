@@ -48,6 +48,7 @@ impl Origin {
 pub struct Uninherited<T>(ManuallyDrop<T>, Origin);
 
 impl<T> Uninherited<T> {
+    /// The value, as this process's.
     pub fn new(value: T) -> Self {
         Self(ManuallyDrop::new(value), Origin::here())
     }

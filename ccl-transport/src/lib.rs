@@ -11,6 +11,7 @@ mod flow;
 mod fork;
 #[cfg(test)]
 mod fuzz;
+pub mod heap;
 mod id;
 mod join;
 mod key;
@@ -32,7 +33,7 @@ mod worker;
 pub use backoff::Backoff;
 pub use channel::{Channel, Label};
 pub use flow::{Inflow, Outflow};
-pub use fork::PerProcess;
+pub use fork::{PerProcess, Uninherited};
 pub use id::UniqueId;
 pub use join::{Hooks, JOIN_TIMEOUT, MOST_RANKS_ON_HOST, Membership, TICK, WARN_AFTER, join};
 pub use links::Links;

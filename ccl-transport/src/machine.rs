@@ -1,8 +1,8 @@
 //! What Linux says about where the calling thread runs.
 
 use bytemuck::{Pod, Zeroable};
-use ccl_core::{Caches, Result, Settings, Topology};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use ccl_core::{Caches, Error, Result, Settings, Topology};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::collections::HashSet;
 use std::fs;
 use std::num::NonZero;
@@ -124,6 +124,20 @@ pub fn settings_from_env() -> Result<Settings> {
 pub fn allowed_cpus() -> Vec<usize> {
     let set = sched_getaffinity(None).unwrap_or_default();
     (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
+}
+
+/// The CPUs that a thread of this process could be bound to: its cpuset, however the caller itself is bound.
+pub fn permitted_cpus() -> Result<Vec<usize>> {
+    let probe = || bind_to(0..CpuSet::MAX_CPU).map(|()| allowed_cpus());
+    let found = crate::spawn_masked("ccl-cpus", probe).and_then(|it| it.join().expect("it does not panic"));
+    found.map_err(|error| Error::system("list the CPUs", error))
+}
+
+/// Binds the calling thread, which must be one of the library's own.
+pub fn bind_to(cpus: impl IntoIterator<Item = usize>) -> std::io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.into_iter().for_each(|cpu| set.set(cpu));
+    Ok(sched_setaffinity(None, &set)?)
 }
 
 fn cpu_folder(cpu: usize) -> PathBuf {

@@ -1,7 +1,7 @@
 //! A message: as it travels in a ring's cell, as it is written, and as it is read.
 
-use crate::Channel;
 use crate::shm::slots::Slot;
+use crate::{Channel, Label};
 use ccl_core::{Rank, Signature};
 
 /// The most payload that travels inside a message.
@@ -42,6 +42,10 @@ pub enum Form {
     Limit,
     /// The word is a [`Reply::Borrowed`].
     Borrowed,
+    /// The word is a place in the sender's heap, which the receiver has mapped.
+    Mapped,
+    /// Its receiver has [put it back](crate::Links::put_back).
+    PutBack,
     /// It came over the network, and is in no ring.
     Remote,
 }
@@ -71,6 +75,8 @@ impl Head {
             3 => Form::Loan,
             4 => Form::Limit,
             5 => Form::Borrowed,
+            6 => Form::Mapped,
+            7 => Form::PutBack,
             _ => Form::Remote,
         }
     }
@@ -121,6 +127,22 @@ impl Space {
         self.kind
     }
 
+    /// What follows its first `bytes`, to be written apart. Only the whole is published.
+    pub fn skip(self, bytes: usize) -> Self {
+        Self { data: self.data.wrapping_add(bytes), bytes: self.bytes - bytes, ..self }
+    }
+
+    /// Ends the payload with `trailer`, which fixes where the payload lies.
+    ///
+    /// # Safety
+    /// The space must not have been published.
+    pub unsafe fn with_trailer(self, trailer: &[u8]) -> Self {
+        let start = self.bytes.checked_sub(trailer.len()).expect("the space includes its trailer");
+        // SAFETY: the space is the caller's to write, and this is its end.
+        unsafe { self.data.add(start).copy_from_nonoverlapping(trailer.as_ptr(), trailer.len()) };
+        Self { kind: if self.kind == Room::Optional { Room::Warm } else { self.kind }, ..self }
+    }
+
     /// In place of an [optional](Room::Optional) space, the payload where it lies already.
     ///
     /// # Safety
@@ -168,6 +190,30 @@ impl Arrival {
     #[inline]
     pub fn is_loan(&self) -> bool {
         self.head.form() == Form::Loan
+    }
+
+    /// Whether the payload lies in the sender's buffer, so that the sender may [give up](crate::Links::has_given_up).
+    #[inline]
+    pub fn is_mapped(&self) -> bool {
+        self.head.form() == Form::Mapped
+    }
+
+    /// One that is in no ring.
+    #[inline]
+    pub(crate) fn new(peer: Rank, form: Form, label: Label, data: *const u8, bytes: usize) -> Self {
+        Self {
+            peer,
+            head: Head::new(form, 0, label.channel, label.signature),
+            position: None,
+            word: 0,
+            data,
+            bytes,
+        }
+    }
+
+    /// The same without its last `bytes`.
+    pub fn shorten(self, bytes: usize) -> Self {
+        Self { bytes: self.bytes.saturating_sub(bytes), ..self }
     }
 
     #[inline]

@@ -1,8 +1,12 @@
 //! A call as a value, not yet checked against any communicator.
 
-use crate::Buffers;
+use crate::CustomOp;
+use crate::{Buffers, Reduction};
 use ccl_core::{Collective, DataType, Element, Op, Rank};
 use std::marker::PhantomData;
+
+/// As the peer of a receive, whichever rank's message comes first. [`Request::source`](crate::Request::source) names it.
+pub const ANY_RANK: Rank = Rank::MAX;
 
 /// A call's arguments other than its buffers, for programs that know types only at run time.
 ///
@@ -42,6 +46,9 @@ pub struct Call<'a> {
     pub(crate) input: *const u8,
     pub(crate) output: *mut u8,
     pub(crate) lengths: Lengths,
+    pub(crate) custom: Option<&'a CustomOp>,
+    pub(crate) tag: u32,
+    pub(crate) priority: u32,
     buffers: PhantomData<&'a mut [u8]>,
 }
 
@@ -67,16 +74,39 @@ impl<'a> Call<'a> {
     /// for writing too. Nothing else may write either buffer, or read `recv`, while the call runs.
     #[inline]
     pub unsafe fn from_raw(shape: Shape<'a>, send: *const u8, recv: *mut u8) -> Self {
-        Self { shape, input: send, output: recv, lengths: Lengths::Trusted, buffers: PhantomData }
+        Self::new(shape, send, recv, Lengths::Trusted)
     }
 
-    /// `adjust` fills in the arguments that the collective has beyond its buffers.
     #[inline]
-    pub(crate) fn typed<T: Element>(
-        collective: Collective,
-        buffers: Buffers<'a, T>,
-        adjust: impl FnOnce(Shape<'a>) -> Shape<'a>,
-    ) -> Self {
+    fn new(shape: Shape<'a>, input: *const u8, output: *mut u8, lengths: Lengths) -> Self {
+        Self { shape, input, output, lengths, custom: None, tag: 0, priority: 0, buffers: PhantomData }
+    }
+
+    /// The same reduction with this operation.
+    #[inline]
+    pub fn with_op(self, op: impl Into<Reduction<'a>>) -> Self {
+        match op.into() {
+            Reduction::Builtin(op) => Self { shape: Shape { op, ..self.shape }, custom: None, ..self },
+            Reduction::Custom(custom) => Self { custom: Some(custom), ..self },
+        }
+    }
+
+    /// The same send or receive with this tag in place of 0. A receive takes only messages with its own tag, and those
+    /// in order. A send with another tag than 0 ends only once it is being received.
+    #[inline]
+    pub fn with_tag(self, tag: u32) -> Self {
+        Self { tag, ..self }
+    }
+
+    /// Lets a collective that is [started](crate::Communicator::start) overtake those of a lower priority, which is 0
+    /// unless set. Ranks may differ in it, and no result depends on it. A collective with a root overtakes none.
+    #[inline]
+    pub fn with_priority(self, priority: u32) -> Self {
+        Self { priority, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn typed<T: Element>(collective: Collective, buffers: Buffers<'a, T>) -> Self {
         let (input, output, lengths) = match buffers {
             Buffers::Separate(send, recv) => {
                 (send.as_ptr(), recv.as_mut_ptr(), Lengths::Separate(send.len(), recv.len()))
@@ -86,22 +116,29 @@ impl<'a> Call<'a> {
                 (start.cast_const(), start, Lengths::InPlace(data.len()))
             }
         };
-        let shape = adjust(Shape::new(collective, T::TYPE, 0));
-        Self { shape, input: input.cast(), output: output.cast(), lengths, buffers: PhantomData }
+        let shape = Shape::new(collective, T::TYPE, 0);
+        Self::new(shape, input.cast(), output.cast(), lengths)
+    }
+
+    #[inline]
+    pub(crate) fn with_shape(self, adjust: impl FnOnce(Shape<'a>) -> Shape<'a>) -> Self {
+        Self { shape: adjust(self.shape), ..self }
     }
 
     /// See [`Communicator::send`](crate::Communicator::send).
     pub fn send<T: Element>(data: &'a [T], peer: Rank) -> Self {
-        Self::typed(Collective::Send, Buffers::Separate(data, &mut []), |shape| Shape { root: peer, ..shape })
+        Self::typed(Collective::Send, Buffers::Separate(data, &mut []))
+            .with_shape(|shape| Shape { root: peer, ..shape })
     }
 
     /// See [`Communicator::recv`](crate::Communicator::recv).
     pub fn recv<T: Element>(data: &'a mut [T], peer: Rank) -> Self {
-        Self::typed(Collective::Recv, Buffers::Separate(&[], data), |shape| Shape { root: peer, ..shape })
+        Self::typed(Collective::Recv, Buffers::Separate(&[], data))
+            .with_shape(|shape| Shape { root: peer, ..shape })
     }
 
     /// See [`Communicator::barrier`](crate::Communicator::barrier).
     pub fn barrier() -> Self {
-        Self::typed::<u8>(Collective::Barrier, Buffers::Separate(&[], &mut []), |shape| shape)
+        Self::typed::<u8>(Collective::Barrier, Buffers::Separate(&[], &mut []))
     }
 }

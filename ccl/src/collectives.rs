@@ -1,7 +1,7 @@
 //! The typed collectives. Each is declared once, and becomes a method and a [`Call`] constructor.
 
-use crate::{Buffers, Call, Communicator, Shape};
-use ccl_core::{Collective, Element, Op, Rank, Result};
+use crate::{Buffers, Call, Communicator, Reduction, Shape};
+use ccl_core::{Collective, Element, Rank, Result};
 
 /// The arguments after the buffers are named for the fields of [`Shape`] that they set.
 macro_rules! collectives {
@@ -18,10 +18,14 @@ macro_rules! collectives {
             #[doc = concat!("See [`Communicator::", stringify!($name), "`].")]
             #[inline]
             pub fn $name<T: Element>(buffers: impl Into<Buffers<'a, T>>, $($field: $type),*) -> Self {
-                Self::typed(Collective::$collective, buffers.into(), |shape| Shape { $($field,)* ..shape })
+                let call = Self::typed(Collective::$collective, buffers.into());
+                $(let call = collectives!(@set call, $field, $field);)*
+                call
             }
         )*}
     };
+    (@set $call:ident, op, $value:ident) => { $call.with_op($value) };
+    (@set $call:ident, $field:ident, $value:ident) => { $call.with_shape(|shape| Shape { $field: $value, ..shape }) };
 }
 
 collectives! {
@@ -34,7 +38,7 @@ collectives! {
     /// assert_eq!(mean, [8]);
     /// # Ok(()) }).unwrap();
     /// ```
-    Allreduce: fn allreduce(op: Op);
+    Allreduce: fn allreduce(op: impl Into<Reduction<'a>>);
 
     /// Gives `root` the reduction of all ranks' inputs. The others' buffers stay as they are.
     ///
@@ -45,7 +49,7 @@ collectives! {
     /// assert_eq!(loss, [[2.0], [1.0], [2.0]][world.rank()]);
     /// # Ok(()) }).unwrap();
     /// ```
-    Reduce: fn reduce(op: Op, root: Rank);
+    Reduce: fn reduce(op: impl Into<Reduction<'a>>, root: Rank);
 
     /// Gives every rank `root`'s input.
     ///
@@ -89,10 +93,10 @@ collectives! {
     /// assert_eq!(shard, [[3], [6], [9]][world.rank()]);
     /// # Ok(()) }).unwrap();
     /// ```
-    ReduceScatter: fn reduce_scatter(op: Op);
+    ReduceScatter: fn reduce_scatter(op: impl Into<Reduction<'a>>);
 
     /// [`reduce_scatter`](Self::reduce_scatter), in which block `r` has `send_counts[r]` elements.
-    ReduceScatterv: fn reduce_scatterv(send_counts: &'a [usize], op: Op);
+    ReduceScatterv: fn reduce_scatterv(send_counts: &'a [usize], op: impl Into<Reduction<'a>>);
 
     /// Gives rank `r` block `r` of every rank's input, in rank order.
     ///
@@ -164,7 +168,8 @@ impl Communicator {
         self.run(Call::send(data, peer))
     }
 
-    /// Receives `peer`'s next message, which must have the type and length of `data`.
+    /// Receives `peer`'s next message, which must have the type and length of `data`. The peer may be
+    /// [`ANY_RANK`](crate::ANY_RANK).
     pub fn recv<T: Element>(&self, data: &mut [T], peer: Rank) -> Result<()> {
         self.run(Call::recv(data, peer))
     }

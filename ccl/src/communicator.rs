@@ -1,7 +1,7 @@
 //! Joining, and running one call.
 
 use crate::Call;
-use crate::executor::Executor;
+use crate::executor::{self, Executor, Lease, Until, worker};
 use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
 use ccl_core::{Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Settings, Topology};
@@ -16,15 +16,16 @@ use std::{fmt, panic, thread};
 
 /// One rank's membership in a set of ranks that communicate.
 ///
-/// All ranks must make the same collective calls in the same order. Each call blocks until this rank's part is
-/// done. Threads may share a communicator, say to send on one and receive on another.
+/// All ranks must make the same collective calls in the same order. A call blocks until this rank's part is
+/// done, unless it is [started](Self::start). Threads may share a communicator, say to send on one and receive on another.
 ///
 /// An [`InvalidArgument`](crate::ErrorKind::InvalidArgument) error leaves the communicator as it was. After any
 /// other error, all its calls fail, and so do those of ranks that wait for it. Dropping it waits only for its
-/// own calls on a GPU.
+/// own calls on a GPU. The rank leaves once its requests have been dropped too.
 pub struct Communicator {
     pub(crate) gpu: Option<Attachment>,
     pub(crate) executor: Arc<Executor>,
+    pub(crate) lease: Arc<Lease>,
     pub(crate) former_ranks: Vec<Rank>,
     /// Held while it shrinks or grows.
     pub(crate) moving: Mutex<()>,
@@ -70,6 +71,7 @@ impl Communicator {
         interrupt: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Self> {
         Self::check_place(device, rank, size)?;
+        worker::check_cpus(&settings.work)?;
         let mut settings = settings.clone();
         // GPUs have no network to be tried on.
         settings.network.isolates_ranks &= device.is_none();
@@ -82,6 +84,7 @@ impl Communicator {
         let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
         Ok(Self {
             gpu: device.map(attach).transpose()?,
+            lease: Arc::new(Lease::new(executor.clone())),
             executor,
             former_ranks: Vec::new(),
             moving: Mutex::default(),
@@ -177,12 +180,14 @@ impl Communicator {
         self.executor.status()
     }
 
-    /// Waits for the calls enqueued on the GPU, other than those in graphs, and returns the [`status`](Self::status).
+    /// Waits for the calls that were started, or enqueued on the GPU outside graphs, and returns the
+    /// [`status`](Self::status).
     ///
     /// If this rank's last collective had a root, it may have heard from nobody in it. It then also waits, for at
     /// most a second, to compare that call with the other ranks'.
     pub fn finish(&self) -> Result<()> {
         self.gpu.iter().try_for_each(Attachment::wait).map_err(|error| self.executor.fail(error))?;
+        executor::drive(std::iter::once((&*self.executor, None)), Until::Finished)?;
         self.executor.compare_last_call()?;
         self.status()
     }

@@ -17,7 +17,8 @@
 //! ```
 //!
 //! A collective takes its [`Buffers`] as `&mut data`, to work in place, or as `(&send, &mut recv)`. Calls that
-//! must advance together, such as a send and a receive around a ring, go in a [`Group`].
+//! must advance together, such as a send and a receive around a ring, go in a [`Group`]. A call that is
+//! [started](Communicator::start) goes on while its caller computes. Long calls are fastest on a [`SharedBuffer`].
 //!
 //! On one communicator a reduced element depends only on that element's inputs: every rank gets the same bits,
 //! whatever the count, the default algorithm or the CPU. [`f16`](struct@f16) and [`bf16`] are added in `f32` and
@@ -36,12 +37,16 @@ mod group;
 mod job;
 mod launch;
 mod log;
+mod memory;
+mod reduction;
+mod request;
 mod split;
 pub mod status;
 mod tuning;
+mod window;
 
 pub use buffers::Buffers;
-pub use call::{Call, Shape};
+pub use call::{ANY_RANK, Call, Shape};
 pub use ccl_core::{
     Algorithm, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
 };
@@ -55,6 +60,10 @@ pub use explain::{Explanation, Question};
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use launch::{is_launched, launch_variables, launched_as};
+pub use memory::SharedBuffer;
+pub use reduction::{CustomOp, Reduction};
+pub use request::Request;
+pub use window::Window;
 
 /// For bindings to other languages, which must be as good a guest in their process as this crate is.
 pub mod guest {

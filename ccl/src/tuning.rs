@@ -1,10 +1,12 @@
 //! The sizes at which the way of moving bytes changes. None of them changes a result.
 
-use crate::job::Job;
+use crate::job::{Job, Region};
+use crate::reduction::Rule;
 use ccl_core::plan::Port;
 use ccl_core::{Algorithm, Collective, Rank, Settings, Topology};
 use ccl_device::cpu::Kernels;
 use ccl_transport::Links;
+use ccl_transport::heap::{self, Location};
 use ccl_transport::machine::Machine;
 
 /// How far a transfer between hosts may be ahead: what 100 Gb/s carries in a third of a millisecond.
@@ -24,6 +26,16 @@ pub struct Tuning {
     cache_share: usize,
     /// By collective.
     lend_from: Vec<usize>,
+    map_from: usize,
+    /// The most bytes in a call that is fused with others, and in a message of such calls.
+    pub most_fused_bytes: usize,
+    pub most_bundle_bytes: usize,
+    /// From this size on, a call takes a hundred times as long as waking a thread.
+    long_from: usize,
+    workers: usize,
+    /// The least that is worth handing to a worker.
+    least_part: usize,
+    pub is_crowded_with_workers: bool,
 }
 
 /// How one call moves its bytes.
@@ -35,6 +47,12 @@ pub struct Protocol {
     pub streams: bool,
     /// The size from which a block is lent to its receiver, and not staged.
     pub lend_from: usize,
+    /// The same for a block in the heap, which its receivers read with no system call.
+    pub map_from: usize,
+    /// Whether the call is long enough for that, and has a buffer there.
+    pub uses_heap: bool,
+    /// Where the input lies there, if it may be lent.
+    pub input_location: Option<Location>,
 }
 
 /// How a transfer is cut up on one kind of link.
@@ -93,6 +111,7 @@ impl Tuning {
             None if lending_pays(collective, machine, kernels) => caches.l2 / 8,
             None => usize::MAX,
         };
+        let workers = usize::from(settings.work.workers.get());
         let last_caches = machine.cores.min(machine.ranks).div_ceil(caches.sharers);
         Self {
             slot_bytes: links.slot_bytes(),
@@ -104,11 +123,47 @@ impl Tuning {
                 .clamp(REMOTE_WINDOW / 8, REMOTE_WINDOW),
             cache_share: caches.last * last_caches / machine.ranks,
             lend_from: Collective::ALL.iter().map(lend_from).collect(),
+            map_from: topology.caches().l1 / 2,
+            // Packing and unpacking are two more copies, which must take less than a message does.
+            most_fused_bytes: if links.network().is_some() {
+                16 << 10
+            } else {
+                (caches.l1 / 8).min(16 << 10)
+            },
+            most_bundle_bytes: links.slot_bytes().min(links.packet_bytes().unwrap_or(usize::MAX)),
+            long_from: 4 * caches.l2,
+            workers,
+            least_part: caches.l2 / 32,
+            is_crowded_with_workers: machine.ranks * workers > machine.cores
+                && settings.work.worker_cpus.is_none(),
+        }
+    }
+
+    pub fn is_long(&self, job: &Job) -> bool {
+        job.larger_bytes() >= self.long_from
+    }
+
+    /// Among how many workers a piece is shared.
+    #[inline]
+    pub fn parts(&self, bytes: usize) -> usize {
+        if self.workers == 1 { 1 } else { (bytes / self.least_part).min(self.workers) }
+    }
+
+    pub fn may_lend_mapped(&self, job: &Job) -> bool {
+        job.larger_bytes() >= self.map_from(job)
+    }
+
+    /// A send that would not have waited for its receiver must not do so because of where its buffer lies.
+    fn map_from(&self, job: &Job) -> usize {
+        if job.collective.is_point_to_point() {
+            self.slot_bytes * self.window_fragments + 1
+        } else {
+            self.map_from
         }
     }
 
     pub fn protocol(&self, job: &Job, algorithm: Algorithm) -> Protocol {
-        let (input, output, width) = (job.input.total, job.output.total, job.data_type.size());
+        let (input, output, width) = (job.input.total, job.output.total, job.width);
         let footprint = width * if job.in_place { input.max(output) } else { input + output };
         // Where data flows one way, the receiver idles until the first fragment is written.
         let fragment = match job.count * width {
@@ -120,7 +175,17 @@ impl Tuning {
         let has_few_peers = job.collective.is_point_to_point()
             || matches!(job.collective, Collective::Allreduce | Collective::Reduce | Collective::Broadcast);
         let remote_window = if has_few_peers { REMOTE_WINDOW } else { self.shared_remote_window };
+        let is_lendable = heap::is_in_use()
+            && self.may_lend_mapped(job)
+            && !matches!(job.rule(), Some(Rule::PremulSum(..)));
+        let locate = |region: &Region| {
+            (is_lendable && region.total > 0).then(|| heap::locate(region.base, region.total * width))?
+        };
+        let input_location = locate(&job.input);
         Protocol {
+            map_from: self.map_from(job),
+            uses_heap: input_location.or_else(|| locate(&job.output)).is_some(),
+            input_location,
             local: Pace { fragment, window: fragment * self.window_fragments },
             remote: Pace { fragment: self.packet_bytes, window: remote_window },
             streams: footprint >= self.cache_share,

@@ -8,14 +8,11 @@ use super::protocol::Hello;
 use crate::fork::Private;
 use crate::id::{UniqueId, Venue};
 use crate::session;
+use crate::shm::passing;
 use crate::worker::Worker;
 use ccl_core::{Error, ErrorKind, Result};
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
 use std::fs::File;
-use std::io::{self, ErrorKind::*, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::io::{self, ErrorKind::*};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self as unix, SocketAddr};
 use std::sync::Arc;
@@ -103,20 +100,7 @@ async fn visit(address: &SocketAddr, id: &UniqueId, hello: Hello) -> io::Result<
     let mut stream = enter_at(address, id).await?;
     session::send(&mut stream, &hello).await?;
 
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let receive = || {
-        Ok(net::recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?)
-    };
-    if stream.async_io(Interest::READABLE, receive).await?.bytes == 0 {
-        return Err(UnexpectedEof.into());
-    }
-    let file = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
-        _ => None,
-    });
-    // The kernel drops a passed file that the receiver has no room for.
-    Ok(file.ok_or(rustix::io::Errno::MFILE)?.into())
+    stream.async_io(Interest::READABLE, || passing::receive_file(&stream)).await?.ok_or(UnexpectedEof.into())
 }
 
 impl Door {
@@ -140,7 +124,7 @@ impl Door {
             let Ok(hello) = session::receive(&mut *stream).await else { return };
             if stream.writable().await.is_ok() && admit(&hello) {
                 // A guest that has gone is found dead, like any other.
-                _ = pass(&stream, &file);
+                _ = passing::send_file(&*stream, &file);
                 admitted(hello);
             }
         })
@@ -163,13 +147,6 @@ impl Door {
         };
         session::gate(async || Ok(listener.accept().await?.0), find, serve).await
     }
-}
-
-fn pass(stream: &UnixStream, file: &File) -> rustix::io::Result<usize> {
-    let (mut space, files) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
 }
 
 #[cfg(test)]

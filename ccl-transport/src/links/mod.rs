@@ -6,19 +6,22 @@
 //!
 //! A communicator on one host goes straight to its shared memory, and pays one predictable branch for the rest.
 
+mod heaps;
 mod receive;
 mod send;
 
 use crate::fork::Uninherited;
-use crate::{net, shm};
-use ccl_core::Rank;
+use crate::{Channel, net, shm};
 use ccl_core::plan::Port;
+use ccl_core::{Rank, Signature};
+use std::collections::HashMap;
 use std::time::Duration;
 
 /// A rank's ends of its links.
 pub struct Links {
     local: shm::Links,
     span: Option<Box<Span>>,
+    put_back: HashMap<(Rank, Channel), (Signature, Vec<u8>)>,
 }
 
 /// What a communicator has that spans hosts.
@@ -39,7 +42,7 @@ enum Way<N> {
 
 impl Links {
     pub(crate) fn local(local: shm::Links) -> Self {
-        Self { local, span: None }
+        Self { local, span: None, put_back: HashMap::new() }
     }
 
     /// `neighbours` has the ranks that share memory with this one: their numbers there, and in the communicator.
@@ -58,6 +61,7 @@ impl Links {
                 near: Vec::new(),
                 far: Vec::new(),
             })),
+            put_back: HashMap::new(),
         }
     }
 
@@ -71,6 +75,11 @@ impl Links {
     fn way_mut(&mut self, peer: Rank) -> Way<&mut net::Links> {
         let Some(span) = &mut self.span else { return Way::Local(peer) };
         span.seats[peer].map_or(Way::Remote(&mut span.remote), |seat| Way::Local(seat.into()))
+    }
+
+    /// This rank's place among those on its host.
+    pub fn seat(&self) -> usize {
+        self.local.rank
     }
 
     /// What carries data between hosts, if any crosses.

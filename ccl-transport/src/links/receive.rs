@@ -1,9 +1,9 @@
 //! The receiving half of the links.
 
 use super::{Links, Span, Way};
-use crate::Channel;
 use crate::message::{Arrival, Form, Reply};
 use crate::net::Want;
+use crate::{Channel, Label};
 use ccl_core::{Rank, Signature};
 
 impl Links {
@@ -18,10 +18,32 @@ impl Links {
     /// The oldest waiting message from `peer` on `channel`. Messages on other channels don't hide it.
     #[inline(always)]
     pub fn peek(&self, peer: Rank, channel: Channel) -> Option<Arrival> {
-        match self.way(peer) {
+        let linked = match self.way(peer) {
             Way::Local(seat) => self.local.peek(seat, channel),
             Way::Remote(remote) => remote.peek(peer, channel),
+        };
+        linked.or_else(|| self.peek_put_back(peer, channel))
+    }
+
+    /// Makes a message from `peer` out of part of another. It must be the only one on its channel.
+    pub fn put_back(&mut self, peer: Rank, label: Label, payload: &[u8]) {
+        self.put_back.insert((peer, label.channel), (label.signature, payload.into()));
+    }
+
+    #[inline(always)]
+    fn peek_put_back(&self, peer: Rank, channel: Channel) -> Option<Arrival> {
+        #[cold]
+        fn look(links: &Links, peer: Rank, channel: Channel) -> Option<Arrival> {
+            let &(signature, ref payload) = links.put_back.get(&(peer, channel))?;
+            Some(Arrival::new(
+                peer,
+                Form::PutBack,
+                Label { channel, signature },
+                payload.as_ptr(),
+                payload.len(),
+            ))
         }
+        if self.put_back.is_empty() { None } else { look(self, peer, channel) }
     }
 
     /// [`peek`](Self::peek), which also reads from the network. The payload may then lie where it is wanted.
@@ -31,18 +53,27 @@ impl Links {
     /// or the links are no longer used.
     #[inline(always)]
     pub unsafe fn fetch(&mut self, peer: Rank, want: Want) -> Option<Arrival> {
-        match self.way_mut(peer) {
+        let linked = match self.way_mut(peer) {
             Way::Local(seat) => self.local.peek(seat, want.label.channel),
             // SAFETY: this function has the same terms.
             Way::Remote(remote) => unsafe { remote.fetch(peer, want) },
-        }
+        };
+        linked.or_else(|| self.peek_put_back(peer, want.label.channel))
     }
 
     /// Finishes with a message, whose payload must not be read again.
     #[inline(always)]
     pub fn consume(&mut self, arrival: Arrival) {
-        match &mut self.span {
-            Some(span) if arrival.head.form() == Form::Remote => span.remote.consume(arrival),
+        match arrival.position {
+            Some(_) => self.local.consume(arrival),
+            None => self.consume_outside_rings(arrival),
+        }
+    }
+
+    fn consume_outside_rings(&mut self, arrival: Arrival) {
+        match (arrival.head.form(), &mut self.span) {
+            (Form::Remote, Some(span)) => span.remote.consume(arrival),
+            (Form::PutBack, _) => _ = self.put_back.remove(&(arrival.peer, arrival.head.channel)),
             _ => self.local.consume(arrival),
         }
     }
@@ -58,10 +89,10 @@ impl Links {
     }
 
     /// Like [`make_room`](Self::make_room), for a call with more transfers from `peer` than that has slots for: those
-    /// that must wait could hold every slot. The call may have `on_its_way` bytes coming from it.
-    pub fn free_slots(&mut self, peer: Rank, on_its_way: usize) -> bool {
+    /// that must wait could hold every slot.
+    pub fn free_slots(&mut self, peer: Rank) -> bool {
         match self.way_mut(peer) {
-            Way::Local(seat) => self.local.empty_ring(seat, on_its_way),
+            Way::Local(seat) => self.local.empty_ring(seat),
             Way::Remote(_) => self.make_room(peer),
         }
     }
@@ -83,6 +114,7 @@ impl Links {
                 let oldest = span.remote.oldest_collective(arrival.peer);
                 oldest.is_none_or(|(channel, _)| channel.call() == { arrival.head.channel }.call())
             }
+            _ if arrival.position.is_none() => false,
             _ => self.local.is_first(arrival),
         }
     }

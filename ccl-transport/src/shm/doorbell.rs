@@ -40,13 +40,14 @@ impl Doorbell {
         }
     }
 
-    pub(crate) fn ring(&self) {
+    /// Wakes those who sleep on it.
+    pub fn ring(&self) {
         Self::ring_all([self].into_iter());
     }
 
     /// Whether a thread seems to be asleep. Without a fence the answer may be out of date.
     #[inline]
-    pub(crate) fn seems_armed(&self) -> bool {
+    pub fn seems_armed(&self) -> bool {
         self.0.0.load(Relaxed) & ARMED != 0
     }
 

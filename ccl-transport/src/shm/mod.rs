@@ -8,6 +8,7 @@ mod doorbell;
 mod links;
 pub mod live;
 pub mod lobby;
+pub mod passing;
 mod ring;
 pub mod segment;
 mod set_aside;

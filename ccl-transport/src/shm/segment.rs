@@ -1,10 +1,11 @@
 //! The part of a host's shared file through which its ranks move data. It follows the [annex](super::annex).
 //!
-//! Each rank has a region with its slots and the rings that lead to it. Pages take memory only once touched, so
-//! pairs that never talk cost nothing. Here ranks are numbered among those of their host.
+//! Each rank has a region with its slots, its shelf, and the rings that lead to it. Pages take memory only once
+//! touched, so pairs that never talk cost nothing. Here ranks are numbered among those of their host.
 
 use super::Lobby;
 use super::annex::Annex;
+use super::links::{Receipts, Shelf};
 use super::ring::Ring;
 use super::slots::{self, Slot};
 use crate::message::Message;
@@ -30,15 +31,23 @@ pub struct Layout {
     /// In the file.
     start: usize,
     /// Within a region.
-    rings_offset: usize,
+    shelf_offset: usize,
     region_bytes: usize,
+}
+
+/// What leads from one rank to another.
+#[repr(C)]
+struct Pair {
+    ring: Ring<Message>,
+    receipts: Receipts,
 }
 
 impl Layout {
     pub fn new(lobby: &Lobby, ranks: usize, slot_bytes: usize) -> Self {
-        let rings_offset = slots::slot_count(ranks) * slot_bytes;
-        let region_bytes = (rings_offset + ranks * size_of::<Ring<Message>>()).next_multiple_of(PAGE);
-        Self { ranks, slot_bytes, start: lobby.bytes() + Annex::bytes(ranks), rings_offset, region_bytes }
+        let shelf_offset = slots::slot_count(ranks) * slot_bytes;
+        let region_bytes =
+            (shelf_offset + size_of::<Shelf>() + ranks * size_of::<Pair>()).next_multiple_of(PAGE);
+        Self { ranks, slot_bytes, start: lobby.bytes() + Annex::bytes(ranks), shelf_offset, region_bytes }
     }
 
     /// Where the last region ends in the file.
@@ -88,10 +97,29 @@ impl Segment {
         self.map.as_mut_ptr().wrapping_add(offset).cast()
     }
 
-    pub fn ring(&self, from: Rank, to: Rank) -> NonNull<Ring<Message>> {
+    #[inline]
+    fn pair(&self, from: Rank, to: Rank) -> *mut Pair {
         assert!(from < self.ranks() && to < self.ranks());
-        let offset = self.layout.region(to) + self.layout.rings_offset + from * size_of::<Ring<Message>>();
-        NonNull::new(self.at(offset)).expect("a mapping is not at address 0")
+        let first = self.layout.region(to) + self.layout.shelf_offset + size_of::<Shelf>();
+        self.at(first + from * size_of::<Pair>())
+    }
+
+    pub fn ring(&self, from: Rank, to: Rank) -> NonNull<Ring<Message>> {
+        NonNull::new(self.pair(from, to).cast()).expect("a mapping is not at address 0")
+    }
+
+    /// Those that `to` has left for the arenas of `from`.
+    #[inline]
+    pub fn receipts(&self, from: Rank, to: Rank) -> &Receipts {
+        // SAFETY: they lie in the mapping, are valid as zeroes, and change only through atomics.
+        unsafe { &(*self.pair(from, to)).receipts }
+    }
+
+    #[inline]
+    pub fn shelf(&self, rank: Rank) -> &Shelf {
+        assert!(rank < self.ranks());
+        // SAFETY: likewise.
+        unsafe { &*self.at(self.layout.region(rank) + self.layout.shelf_offset) }
     }
 
     #[inline]

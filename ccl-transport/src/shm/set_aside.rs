@@ -4,8 +4,7 @@ use crate::Channel;
 use crate::message::Head;
 use std::collections::{HashMap, VecDeque};
 
-/// How much of one class is kept before its sender is asked to pause. With the allowance it is more than one call
-/// can have on its way, so a call that has started never waits for the pause to end.
+/// How much of one class is kept before its sender is asked to start no further call.
 const MOST_BYTES: usize = 4 << 20;
 
 /// What keeping even an empty message costs.
@@ -16,8 +15,10 @@ pub struct SetAside {
     channels: HashMap<Channel, VecDeque<(Head, Vec<u8>)>>,
     /// By [`Channel::class`].
     bytes: [usize; 2],
-    /// What is kept of collectives beyond [`MOST_BYTES`].
-    allowance: usize,
+}
+
+fn cost(channel: Channel, payload: &[u8]) -> usize {
+    if channel.is_metered() { payload.len() + OVERHEAD } else { 0 }
 }
 
 impl SetAside {
@@ -26,13 +27,8 @@ impl SetAside {
         self.channels.is_empty()
     }
 
-    /// Allows for a collective that may have `bytes` on their way, even in messages little longer than their overhead.
-    pub fn allow(&mut self, bytes: usize) {
-        self.allowance = self.allowance.max(2 * bytes);
-    }
-
     pub fn push(&mut self, head: Head, payload: Vec<u8>) {
-        self.bytes[head.channel.class()] += payload.len() + OVERHEAD;
+        self.bytes[head.channel.class()] += cost(head.channel, &payload);
         self.channels.entry(head.channel).or_default().push_back((head, payload));
     }
 
@@ -42,7 +38,7 @@ impl SetAside {
 
     pub fn pop(&mut self, channel: Channel) {
         let Some(queue) = self.channels.get_mut(&channel) else { return };
-        self.bytes[channel.class()] -= queue.pop_front().map_or(0, |(_, payload)| payload.len() + OVERHEAD);
+        self.bytes[channel.class()] -= queue.pop_front().map_or(0, |(_, payload)| cost(channel, &payload));
         if queue.is_empty() {
             self.channels.remove(&channel);
         }
@@ -56,6 +52,6 @@ impl SetAside {
 
     /// The classes of which too much is kept, as bits.
     pub fn overfull(&self) -> u32 {
-        u32::from(self.bytes[0] > MOST_BYTES + self.allowance) | u32::from(self.bytes[1] > MOST_BYTES) << 1
+        u32::from(self.bytes[0] > MOST_BYTES) | u32::from(self.bytes[1] > MOST_BYTES) << 1
     }
 }

@@ -44,7 +44,8 @@ impl Direct {
 
     /// The same on all ranks.
     pub fn takes(&self, job: &Job) -> bool {
-        self.selection.choose(job.collective, job.count * job.data_type.size()) == Algorithm::Direct
+        job.custom.is_none()
+            && self.selection.choose(job.collective, job.count * job.data_type.size()) == Algorithm::Direct
             && self.comm.offers(job.collective, job.data_type, job.op, job.count)
     }
 

@@ -1,150 +1,170 @@
-//! Advancing calls until they finish, and waiting while they can't.
+//! Advancing queues until some of their calls have finished, and waiting while they can't.
 
-use super::pipeline::Pipeline;
 use super::straight::Patience;
-use super::watch::Watch;
-use super::{Executor, Start};
-use crate::job::Job;
+use super::worker::NAP;
+use super::{Executor, Ticket};
 use ccl_core::{Error, ErrorKind, Result};
 use ccl_transport::{Backoff, TICK};
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 /// How long a thread sleeps on one communicator's bell while it also waits for another communicator.
 const SHARED_TICK: Duration = Duration::from_millis(1);
 
-/// Calls on one communicator that run one after another, which bounds the slots and scratch that they take.
-pub struct Strand<'a> {
-    executor: &'a Executor,
-    running: Option<Pipeline>,
-    queued: VecDeque<Job>,
-    /// Why the running call cannot finish, unless its next sweep gets further.
-    verdict: Option<Error>,
+/// When to stop driving, if the calls have not finished by then.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    Finished,
+    Waited(Duration),
+    /// After one sweep, or none if another thread drives.
+    Polled,
+    /// Once another thread drives.
+    Relieved,
+}
+
+/// The calls to wait for: on each communicator those of one ticket, or all.
+pub trait Awaited<'a>: Iterator<Item = (&'a Executor, Option<Ticket>)> + Clone {}
+impl<'a, I: Iterator<Item = (&'a Executor, Option<Ticket>)> + Clone> Awaited<'a> for I {}
+
+/// What a sweep of some queues has come to.
+#[derive(Default)]
+struct Sweep {
+    moved: bool,
+    is_unfinished: bool,
     failure: Option<Error>,
 }
 
-impl<'a> Strand<'a> {
-    pub fn new(executor: &'a Executor) -> Self {
-        Self { executor, running: None, queued: VecDeque::new(), verdict: None, failure: None }
-    }
-
-    pub(super) fn resume(executor: &'a Executor, pipeline: Pipeline) -> Self {
-        let mut strand = Self::new(executor);
-        strand.running = Some(pipeline);
-        strand
-    }
-
-    pub fn push(&mut self, job: Job) {
-        self.queued.push_back(job);
-    }
-
-    fn is_over(&self) -> bool {
-        self.running.is_none() && self.queued.is_empty()
-    }
-
-    /// Returns whether anything happened, be it progress or failure.
-    fn poll(&mut self, leads: bool, is_stalled: bool) -> bool {
-        let verdict = self.verdict.take();
-        let outcome = match (self.sweep(leads, is_stalled), verdict) {
-            (Ok(false), Some(verdict)) => Err(verdict),
-            (outcome, _) => outcome,
-        };
-        outcome.unwrap_or_else(|error| {
-            self.failure = Some(self.executor.fail(error));
-            self.running = None;
-            self.queued.clear();
-            true
-        })
-    }
-
-    fn sweep(&mut self, leads: bool, is_stalled: bool) -> Result<bool> {
-        let executor = self.executor;
-        let state = &mut *executor.lock()?;
-        if leads {
-            state.links.poll();
-        }
-        let Some(pipeline) = &mut self.running else {
-            self.running = self.queued.pop_front().and_then(|job| executor.start(state, job, Start::Queued));
-            return Ok(true);
-        };
-        let moved =
-            pipeline.sweep(executor, &mut state.links)? || is_stalled && pipeline.make_room(&mut state.links);
-        let moved = state.links.take_activity() || moved;
-        if moved && !pipeline.is_finished() {
-            state.links.wake_peers_if_asleep();
-        } else {
-            state.links.wake_peers();
-        }
-        if let Some((job, progress)) =
-            self.running.take_if(|pipeline| pipeline.is_finished()).map(Pipeline::into_parts)
-        {
-            state.retire(executor, job);
-            state.spare_progress.push(progress);
-        }
-        Ok(moved)
-    }
-}
-
-impl Drop for Strand<'_> {
-    /// Only a panic leaves a call running. Peers must stop reading its buffers before the caller frees them.
-    fn drop(&mut self) {
-        if self.running.is_some() {
-            let message = format_args!("rank {} panicked during a call", self.executor.rank);
-            self.executor.fail(Error::new(ErrorKind::PeerLost, message));
-        }
-    }
-}
-
-/// Runs all strands until each has finished or failed.
-#[inline(never)]
-pub fn drive(strands: &mut [Strand]) -> Result<()> {
-    let crowded = strands.iter().any(|strand| strand.executor.patience == Patience::Yield);
-    let (mut backoff, mut watch) = (Backoff::new(crowded), Watch::default());
-    while !strands.iter().all(Strand::is_over) {
-        if poll(strands, backoff.is_stalled())
-            || !backoff.pause() && sleep(strands, &mut watch, backoff.waited())
-        {
-            (backoff, watch) = (Backoff::new(crowded), Watch::default());
-        }
-    }
-    strands.iter_mut().find_map(|strand| strand.failure.take()).map_or(Ok(()), Err)
-}
-
-/// The strands that are not over. The first of each run on one communicator *leads*: it does what is done once for all.
-#[inline]
-fn unfinished<'s, 'a>(strands: &'s mut [Strand<'a>]) -> impl Iterator<Item = (&'s mut Strand<'a>, bool)> {
-    let mut last = std::ptr::null();
-    strands.iter_mut().filter(|strand| !strand.is_over()).map(move |strand| {
-        let leads = !std::ptr::eq(std::mem::replace(&mut last, strand.executor), strand.executor);
-        (strand, leads)
-    })
-}
-
-fn poll(strands: &mut [Strand], is_stalled: bool) -> bool {
-    unfinished(strands).fold(false, |any, (strand, leads)| strand.poll(leads, is_stalled) | any)
-}
-
-/// Looks for failures, and sleeps unless one more poll gets further. Returns whether that poll did.
-#[cold]
-fn sleep(strands: &mut [Strand], watch: &mut Watch, waited: Duration) -> bool {
-    let mut waiting = strands.iter().filter(|strand| !strand.is_over()).map(|strand| strand.executor);
-    let Some(first) = waiting.next() else { return true };
-    let mut tick = if waiting.all(|other| std::ptr::eq(other, first)) { TICK } else { SHARED_TICK };
-    let ticket = first.roster.doorbell().arm();
-    let round = watch.next_round(waited);
-    for (strand, leads) in unfinished(strands) {
-        if let Some(pipeline) = &mut strand.running {
-            // A peer may send its last message and leave between a poll and this look. So the look comes first.
-            match round.examine(strand.executor, pipeline, leads) {
-                Ok(longest_sleep) => tick = tick.min(longest_sleep),
-                Err(verdict) => strand.verdict = Some(verdict),
+/// Returns whether the awaited calls have finished. It gives the first error once each has finished or failed.
+pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
+    let sweep = |wants: &dyn Fn(&Executor) -> bool, is_stalled| {
+        let mut sweep = Sweep::default();
+        awaited.clone().for_each(|(it, ticket)| it.poll(ticket, wants(it).then_some(is_stalled), &mut sweep));
+        sweep
+    };
+    let guard = FailOnPanic(awaited.clone(), PhantomData);
+    let mut last = sweep(&|it| until == Until::Polled && it.drivers.load(Relaxed) == 0, false);
+    if last.is_unfinished && until != Until::Polled {
+        let _driving = Driving::begin(awaited.clone(), until);
+        let deadline = if let Until::Waited(time) = until { Instant::now().checked_add(time) } else { None };
+        let time_left = || deadline.map_or(TICK, |it| it.saturating_duration_since(Instant::now()));
+        let is_relieved =
+            || until == Until::Relieved && awaited.clone().any(|(it, _)| it.drivers.load(Relaxed) > 1);
+        let crowded = awaited.clone().any(|(it, _)| it.patience == Patience::Yield);
+        let (mut backoff, mut has_slept) = (Backoff::new(crowded), false);
+        loop {
+            last = sweep(&|_| true, backoff.is_stalled());
+            if last.is_unfinished && !last.moved && !backoff.pause() {
+                // The bell also rings for blocking calls, whose peers should not pay for waking a worker each time.
+                if until == Until::Relieved && has_slept {
+                    std::thread::park_timeout(NAP);
+                }
+                last = sleep(awaited.clone(), backoff.waited(), time_left(), || sweep(&|_| true, true));
+                has_slept = true;
             }
-            pipeline.starve();
+            if !last.is_unfinished || time_left().is_zero() || is_relieved() {
+                break;
+            }
+            if last.moved {
+                (backoff, has_slept) = (Backoff::new(crowded), false);
+            }
         }
     }
-    let moved = poll(strands, true);
-    if !moved {
-        first.roster.doorbell().sleep(ticket, tick);
+    std::mem::forget(guard);
+    last.failure.filter(|_| !last.is_unfinished).map_or(Ok(!last.is_unfinished), Err)
+}
+
+/// Looks for failures, and sleeps for at most `longest` unless one more sweep gets further.
+#[cold]
+fn sleep<'a>(
+    awaited: impl Awaited<'a>,
+    waited: Duration,
+    longest: Duration,
+    sweep: impl Fn() -> Sweep,
+) -> Sweep {
+    let mut busy = awaited.map(|(executor, _)| executor).filter(|executor| executor.has_work());
+    let Some(first) = busy.next() else { return sweep() };
+    let ticket = first.roster.doorbell().arm();
+    // A peer may send its last message and leave between a sweep and this look. So the look comes first.
+    let tick = busy
+        .fold(first.look(Some(waited)), |tick, other| tick.min(other.look(Some(waited))).min(SHARED_TICK));
+    let last = sweep();
+    if last.is_unfinished && !last.moved {
+        first.roster.doorbell().sleep(ticket, tick.min(longest));
     }
-    moved
+    last
+}
+
+impl Executor {
+    /// Gives the queue one turn, so that its first messages are on their way. Its requests will find any error.
+    pub fn begin(&self) {
+        self.poll(None, Some(false), &mut Sweep::default());
+    }
+
+    /// Adds how a ticket's calls stand to `sweep`, after giving the queue a turn if it is told whether it `is_stalled`.
+    fn poll(&self, ticket: Option<Ticket>, is_stalled: Option<bool>, sweep: &mut Sweep) {
+        if let Err(error) = self.check_process() {
+            sweep.failure.get_or_insert(error);
+            return;
+        }
+        let mut state = self.state.lock_after_others();
+        let (mut outcome, mut is_patrol_due) = (state.failure.clone().map_or(Ok(false), Err), false);
+        if let Some(is_stalled) = is_stalled.filter(|_| outcome.is_ok() && !state.queue.is_empty()) {
+            outcome = state.sweep(self, is_stalled);
+            is_patrol_due = state.is_patrol_due();
+        }
+        ticket.into_iter().for_each(|ticket| state.queue.tickets[ticket].is_awaited = true);
+        let is_finished = state.queue.tickets.is_finished(ticket);
+        drop(state);
+        match outcome {
+            Ok(moved) => {
+                (sweep.moved, sweep.is_unfinished) =
+                    (sweep.moved | moved, sweep.is_unfinished | !is_finished);
+                // It may have finished, or made way for, a call that another thread sleeps on.
+                if moved && self.roster.doorbell().seems_armed() {
+                    self.roster.doorbell().ring();
+                }
+                if is_patrol_due {
+                    self.look(None);
+                }
+            }
+            Err(error) => {
+                let error = self.fail(error);
+                sweep.failure = sweep.failure.take().or((!is_finished).then_some(error));
+            }
+        }
+    }
+}
+
+/// Counts this thread among the drivers of each queue, and leaves what is left of them to their workers.
+struct Driving<'a, A: Awaited<'a>>(A, Until, PhantomData<&'a Executor>);
+
+impl<'a, A: Awaited<'a>> Driving<'a, A> {
+    fn begin(awaited: A, until: Until) -> Self {
+        awaited.clone().for_each(|(executor, _)| _ = executor.drivers.fetch_add(1, Relaxed));
+        Self(awaited, until, PhantomData)
+    }
+}
+
+impl<'a, A: Awaited<'a>> Drop for Driving<'a, A> {
+    fn drop(&mut self) {
+        for (executor, _) in self.0.clone() {
+            executor.drivers.fetch_sub(1, Relaxed);
+            if self.1 != Until::Relieved && executor.worker.is_employed() && executor.has_work() {
+                executor.worker.remind();
+            }
+        }
+    }
+}
+
+/// Peers must stop reading a call's buffers before a panic frees them.
+struct FailOnPanic<'a, A: Awaited<'a>>(A, PhantomData<&'a Executor>);
+
+impl<'a, A: Awaited<'a>> Drop for FailOnPanic<'a, A> {
+    fn drop(&mut self) {
+        for (executor, _) in self.0.clone() {
+            let message = format_args!("rank {} panicked during a call", executor.rank);
+            executor.fail(Error::new(ErrorKind::PeerLost, message));
+        }
+    }
 }

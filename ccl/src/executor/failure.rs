@@ -1,8 +1,10 @@
 //! How a communicator ends, and how a rank that is not waiting learns of it.
 
-use super::{Executor, blame, watch};
+use super::watch::{self, Findings};
+use super::{Executor, blame};
 use crate::Call;
 use ccl_core::{Error, ErrorKind, LogLevel, Result, Signature};
+use ccl_transport::fabric::mpi;
 use ccl_transport::{PeerState, TICK};
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
@@ -61,6 +63,37 @@ impl Executor {
         let lost = |how| watch::lost(how, self.rank, format_args!("call {}, {}", number + 1, job.collective));
         let error = self.roster.failure_within(number).or_else(|| self.roster.loss_within(number).map(lost));
         error.map_or(Ok(()), |error| Err(self.fail(error)))
+    }
+
+    /// Fails if a rank has failed or gone, or if something other than a call has `waited` too long `during` it.
+    pub fn check_all_present(&self, during: &str, waited: Duration) -> Result<()> {
+        self.roster.call_roll(TICK / 2);
+        self.status()?;
+        self.roster.loss_within(u64::MAX).map_or(Ok(()), |how| Err(watch::lost(how, self.rank, during)))?;
+        if self.timeout().is_some_and(|timeout| waited >= timeout) {
+            let message = format_args!("rank {} has waited {waited:.1?} in {during}", self.rank);
+            return Err(Error::new(ErrorKind::Timeout, message));
+        }
+        Ok(())
+    }
+
+    /// Finds out why the queue's calls wait, and reports any that has waited too long. A caller that is about to
+    /// sleep says how long it has `waited`, and learns how long it may sleep.
+    #[cold]
+    pub(super) fn look(&self, waited: Option<Duration>) -> Duration {
+        let Ok(Findings { longest_sleep, nap, late, .. }) =
+            self.lock().map(|mut state| state.look(self, waited))
+        else {
+            return Duration::ZERO;
+        };
+        match late.map(|late| (late.is_fatal, late.report(self))) {
+            Some((true, report)) => _ = self.fail(Error::new(ErrorKind::Timeout, report)),
+            Some((false, report)) => self.log.write(LogLevel::Warn, report),
+            None => {}
+        }
+        // MPI's own collectives may have left work, and there is no telling.
+        let is_mpi_busy = waited.is_some() && (mpi::nudge(self.direct.is_some()) || self.direct.is_some());
+        if is_mpi_busy { nap } else { longest_sleep }
     }
 
     /// Compares a last call that has a root with that of the ranks on this host, and of the next rank wherever it is.

@@ -1,43 +1,59 @@
 //! Runs plans over links.
 //!
-//! A call first takes the [straight](straight) path, which runs a short call's tasks in order and keeps no
-//! state. What that leaves, because the message is long or a peer is late, becomes a [`Pipeline`]: a resumable
-//! operation, of which [`drive`] advances any number together. Both move data as [pieces](piece).
+//! A call first takes the [straight] path, which runs a short call's tasks in order and keeps no state. What that
+//! leaves, because the message is long or a peer is late, becomes a [`Pipeline`]: a resumable operation. It goes in
+//! the [queue], which is advanced by whoever [drives](drive()) it: a caller that waits, or else the [worker]. Both
+//! paths move data as [pieces](piece).
 
 pub mod blame;
+mod bundle;
 mod counters;
+mod crew;
 mod direct;
 mod drive;
 mod failure;
+mod lock;
 mod operation;
 mod piece;
 mod pipeline;
 mod plans;
+mod queue;
 mod recipes;
 mod straight;
+mod submit;
 mod watch;
+pub mod worker;
 
-pub use drive::{Strand, drive};
+pub use drive::{Until, drive};
+pub use queue::Ticket;
+pub use submit::{Batch, Mode};
+pub use worker::Lease;
 
-use crate::Call;
 use crate::job::Job;
 use crate::log::Log;
+use crate::reduction::Rule;
 use crate::tuning::Tuning;
+use crate::{ANY_RANK, Call};
 use ccl_algo::Selection;
 use ccl_core::plan::Plan;
-use ccl_core::{Algorithm, Error, ErrorKind, LogLevel, Rank, Result, Settings, Topology};
+use ccl_core::{Algorithm, DataType, Error, LogLevel, Rank, Result, Settings, Topology};
 use ccl_device::cpu::Kernels;
-use ccl_transport::{Channel, Links, Membership, Roster};
+use ccl_transport::heap::{Location, Mapping};
+use ccl_transport::{Channel, Links, Membership, Roster, Uninherited};
 use counters::Counters;
+use crew::Crew;
 use direct::Direct;
+use lock::{Guard, Lock};
 use operation::{Operation, Terms};
 use pipeline::{Pipeline, Progress};
 use plans::Plans;
-use recipes::{Key, Recipes};
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+use queue::{Queue, Stub};
+use recipes::Recipes;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use straight::{Patience, Recipe};
+use worker::Worker;
 
 /// What one rank of a communicator runs its calls with.
 pub struct Executor {
@@ -47,24 +63,30 @@ pub struct Executor {
     direct: Option<Direct>,
     tuning: Tuning,
     kernels: Kernels,
+    /// For bf16 and for f16.
+    narrow_kernels: [Kernels; 2],
     patience: Patience,
-    /// As at joining. [`timeout`](Self::timeout) may have changed since.
+    /// As at joining, but with only this rank's CPUs for workers. [`timeout`](Self::timeout) may have changed since.
     pub settings: Settings,
     timeout: Mutex<Option<Duration>>,
     pub log: Arc<Log>,
     pub roster: Roster,
-    /// Held only while a call makes progress or a recipe waits briefly, and never during a long wait.
-    /// So a second thread yields for it, which spares every call the atomic exchange of a sleeping lock.
-    state: SpinMutex<State, spin::relax::Yield>,
+    state: Lock<State>,
+    /// How many threads are driving the queue.
+    drivers: AtomicUsize,
+    worker: Worker,
+    /// Hired for the first long piece. Only the holder of the state uses it.
+    crew: Uninherited<Mutex<Option<Crew>>>,
 }
 
 struct State {
     links: Links,
+    /// The error that ended the communicator.
+    failure: Option<Error>,
     counters: Counters,
     plans: Plans,
     recipes: Recipes,
-    /// The error that ended the communicator.
-    failure: Option<Error>,
+    queue: Queue,
     /// Memory from finished calls, so that later ones allocate nothing.
     spare_progress: Vec<Progress>,
     spare_starts: Vec<Vec<usize>>,
@@ -72,14 +94,12 @@ struct State {
 
 /// How a job comes to start.
 enum Start<'a> {
-    /// As this blocking call, for which no recipe is known.
+    /// As this call, made just now, for which no recipe is known.
     Called(&'a Call<'a>),
-    /// As a blocking call with this number, whose recipe finished this many tasks.
+    /// As a call with this number, whose recipe finished this many tasks.
     Stopped((u64, Channel), usize),
-    /// In its turn within a group, where it must not keep the other calls waiting.
-    Queued,
-    /// As the barrier before MPI runs it.
-    Direct,
+    /// In its turn in the queue, where it must not keep the other calls waiting. A collective has its number.
+    Queued(Option<u64>),
 }
 
 impl Executor {
@@ -97,13 +117,16 @@ impl Executor {
             LogLevel::Info,
             format_args!("{size} ranks in {groups} groups on {cores} cores{network}, {kernels} kernels"),
         );
-        let tuning = Tuning::new(&topology, machine, &links, kernels, settings);
-        let state = SpinMutex::new(State {
+        let mut settings = settings.clone();
+        settings.work.worker_cpus = worker::cpus_at(&settings.work, links.seat());
+        let tuning = Tuning::new(&topology, machine, &links, kernels, &settings);
+        let state = Lock::new(State {
             links,
+            failure: None,
+            counters: Counters::new(size),
             plans: Plans::new(size),
             recipes: Recipes::new(kernels, size),
-            counters: Counters::new(size),
-            failure: None,
+            queue: Queue::new(),
             spare_progress: vec![Progress::with_room(size)],
             spare_starts: Vec::new(),
         });
@@ -116,12 +139,16 @@ impl Executor {
             direct: None,
             tuning,
             kernels,
+            narrow_kernels: [settings.work.bf16, settings.work.fp16].map(Kernels::up_to),
             patience,
-            settings: settings.clone(),
             timeout: Mutex::new(settings.timeout),
+            settings,
             log,
             roster,
             state,
+            drivers: AtomicUsize::new(0),
+            worker: Worker::default(),
+            crew: Uninherited::new(Mutex::new(None)),
         };
         executor.direct = Direct::attach(&executor).map_err(|error| executor.fail(error))?;
         if executor.direct.is_some() {
@@ -136,6 +163,17 @@ impl Executor {
         self.run(&Call::allgather(bytemuck::cast_slice_mut::<T, u8>(&mut all))).map(|()| all)
     }
 
+    /// Checks the arguments of a call that will run on a GPU.
+    pub fn check_for_gpu(&self, call: &Call) -> Result<Job> {
+        let job = self.lock()?.check(self, call)?;
+        if job.custom.is_some() || job.tag != 0 || job.root == ANY_RANK {
+            return Err(Error::argument(
+                "a call on a GPU cannot have a custom op, a tag, or any rank as its peer",
+            ));
+        }
+        Ok(job)
+    }
+
     /// The plan of a job that runs elsewhere than on this executor, with the job cut to fit it.
     pub fn plan(&self, job: &mut Job, algorithm: Algorithm) -> Result<Arc<Plan>> {
         let plan = self.lock()?.plans.get(self, job, algorithm).clone();
@@ -143,65 +181,62 @@ impl Executor {
         Ok(plan)
     }
 
-    /// Checks the arguments of a call that will run later.
-    pub fn check(&self, call: &Call) -> Result<Job> {
-        self.lock()?.check(self, call)
+    /// Maps the arena of a location in a neighbour's heap if the system allows, and takes its loans from then on.
+    pub fn map_arena(&self, peer: Rank, location: &Location) -> Result<Option<Arc<Mapping>>> {
+        Ok(self.lock()?.links.map_arena(peer, location))
     }
 
-    /// Runs a call to its end.
-    #[inline(never)]
-    pub fn run(&self, call: &Call) -> Result<()> {
-        if self.roster.has_bad_news() {
-            self.check_news(call)?;
-        }
-        let mut guard = self.lock()?;
-        let State { recipes, counters, links, .. } = &mut *guard;
-        let Some((recipe, bases)) = recipes.find(&Key::new(call), call) else {
-            return self.run_as_job(guard, call, Start::Called(call));
-        };
-        let (number, channel) =
-            counters.start(call.shape.collective, call.shape.root, recipe.signature, &self.roster);
-        // SAFETY: `find` compared the buffers with those that the recipe was compiled for.
-        if let Some(finished) = unsafe { recipe.run(bases, channel, links, self.patience) } {
-            return self.run_as_job(guard, call, Start::Stopped((number, channel), finished));
-        }
-        counters.finish(call.shape.collective, &self.roster);
-        Ok(())
+    /// The rank that a ticket's receive from any rank has been matched with.
+    pub fn source(&self, ticket: Ticket) -> Option<Rank> {
+        self.with_stub(ticket, |stub| stub.source).ok()?
     }
 
-    #[inline(never)]
-    fn run_as_job(&self, mut state: SpinMutexGuard<State>, call: &Call, start: Start) -> Result<()> {
-        let job = state.check(self, call)?;
-        let Some(direct) = self.direct.as_ref().filter(|direct| direct.takes(&job)) else {
-            return self.complete(state, job, start);
-        };
-        let barrier = state.check(self, call)?;
-        self.complete(state, barrier, Start::Direct)?;
-        // SAFETY: that was its barrier.
-        let outcome = unsafe { direct.run(&job) };
-        outcome.map_err(
-            |error| if error.kind() == ErrorKind::InvalidArgument { error } else { self.fail(error) },
-        )
+    /// Gives back a ticket whose calls have finished or failed.
+    pub fn release(&self, ticket: Ticket) {
+        if !self.roster.is_forked() {
+            self.state.lock().queue.tickets.release(ticket);
+        }
+    }
+
+    fn with_stub<T>(&self, ticket: Ticket, read: impl FnOnce(&Stub) -> T) -> Result<T> {
+        self.check_process().map(|()| read(&self.state.lock().queue.tickets[ticket]))
+    }
+
+    /// Whether its queue has calls that can still finish.
+    fn has_work(&self) -> bool {
+        self.lock().is_ok_and(|state| !state.queue.is_empty())
     }
 
     #[inline]
-    fn complete(&self, mut state: SpinMutexGuard<State>, job: Job, start: Start) -> Result<()> {
-        let Some(pipeline) = self.start(&mut state, job, start) else { return Ok(()) };
-        drop(state);
-        drive(&mut [Strand::resume(self, pipeline)])
+    fn kernels_for(&self, data_type: DataType) -> Kernels {
+        match data_type {
+            DataType::Bf16 => self.narrow_kernels[0],
+            DataType::F16 => self.narrow_kernels[1],
+            _ => self.kernels,
+        }
+    }
+
+    fn choose(&self, job: &Job) -> Algorithm {
+        let bytes = job.count * job.width;
+        match job.rule() {
+            _ if job.is_direct => Algorithm::Direct,
+            Some(Rule::Function(_)) => {
+                self.selection.choose_in_rank_order(&self.topology, job.collective, bytes)
+            }
+            _ => self.selection.choose(job.collective, bytes),
+        }
     }
 
     /// Takes a job as far as the straight path goes. Returns what is left of it.
     fn start(&self, state: &mut State, mut job: Job, start: Start) -> Option<Pipeline> {
-        let algorithm = match start {
-            Start::Direct => Algorithm::Direct,
-            _ => self.selection.choose(job.collective, job.count * job.data_type.size()),
-        };
+        let algorithm = self.choose(&job);
         let plan = state.plans.get(self, &job, algorithm);
         job.divide(algorithm, plan.input_blocks);
+        let signature = job.signature(algorithm);
         let number = match start {
             Start::Stopped(number, _) => number,
-            _ => state.counters.start(job.collective, job.root, job.signature(algorithm), &self.roster),
+            Start::Queued(Some(number)) => Counters::start_numbered(number, signature, &self.roster),
+            _ => state.counters.start_job(&job, signature, &self.roster),
         };
         let terms = Terms::new(self, &job, algorithm, number);
         let mut run_straight = |recipe: &mut Recipe, patience| {
@@ -210,22 +245,25 @@ impl Executor {
             unsafe { recipe.run(job.bases(), terms.channel, &mut state.links, patience) }
         };
         let stopped_at = match start {
-            Start::Called(call) => run_straight(state.recipes.remember(call, &job), self.patience),
             Start::Stopped(_, finished) => Some(finished),
-            Start::Direct => run_straight(&mut state.recipes.spare, self.patience),
-            Start::Queued => run_straight(&mut state.recipes.spare, Patience::None),
+            _ if job.custom.is_some() || job.tag != 0 || terms.protocol.uses_heap => Some(0),
+            Start::Called(call) if self.direct.as_ref().is_none_or(|direct| !direct.takes(&job)) => {
+                run_straight(state.recipes.remember(call, &job, &self.tuning), self.patience)
+            }
+            Start::Called(_) => run_straight(&mut state.recipes.spare, self.patience),
+            Start::Queued(_) => run_straight(&mut state.recipes.spare, Patience::None),
         };
         let Some(finished) = stopped_at else {
-            state.retire(self, job);
+            state.retire(self, job, terms.number);
             return None;
         };
         let progress = state.spare_progress.pop().unwrap_or_default();
-        Some(Pipeline::new(plan.clone(), job, terms, progress, finished, &state.links))
+        Some(Pipeline::new(plan.clone(), job, terms, progress, |task| task < finished, &mut state.links))
     }
 
     /// The state, unless this communicator must no longer be used.
     #[inline(always)]
-    fn lock(&self) -> Result<SpinMutexGuard<'_, State>> {
+    fn lock(&self) -> Result<Guard<'_, State>> {
         self.check_process()?;
         let state = self.state.lock();
         match &state.failure {
@@ -242,9 +280,11 @@ impl State {
         })
     }
 
-    /// Takes back a job that has finished.
-    fn retire(&mut self, executor: &Executor, job: Job) {
-        self.counters.finish(job.collective, &executor.roster);
+    /// Takes back a job of this number that has finished.
+    fn retire(&mut self, executor: &Executor, job: Job, number: u64) {
+        if !job.collective.is_point_to_point() {
+            self.counters.finish(number, 1, &executor.roster);
+        }
         for mut starts in [job.input.starts, job.output.starts] {
             if starts.capacity() > 0 && self.spare_starts.len() < 2 {
                 starts.clear();

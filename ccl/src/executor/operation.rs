@@ -6,6 +6,7 @@ use crate::tuning::Protocol;
 use arrayvec::ArrayVec;
 use ccl_core::plan::Task;
 use ccl_core::{Algorithm, Rank, Signature, Stage, Topology};
+use ccl_device::cpu::Kernels;
 use ccl_transport::{Channel, Label, Links};
 
 /// One value for each source of a task.
@@ -17,7 +18,10 @@ pub struct Terms {
     /// Counted from 0, among the collectives or among the messages between two ranks.
     pub number: u64,
     pub channel: Channel,
+    /// What its messages carry, and what the roster says. They differ for a bundle, which posts its first call.
     pub signature: Signature,
+    pub posted: Signature,
+    pub kernels: Kernels,
     pub protocol: Protocol,
 }
 
@@ -36,12 +40,9 @@ impl Terms {
         algorithm: Algorithm,
         (number, channel): (u64, Channel),
     ) -> Self {
-        Self {
-            number,
-            channel,
-            signature: job.signature(algorithm),
-            protocol: executor.tuning.protocol(job, algorithm),
-        }
+        let (signature, protocol) = (job.signature(algorithm), executor.tuning.protocol(job, algorithm));
+        let kernels = executor.kernels_for(job.data_type);
+        Self { number, channel, signature, posted: signature, kernels, protocol }
     }
 }
 
@@ -49,8 +50,8 @@ impl Operation<'_> {
     /// The bytes in one element of a task's sources, and of its destinations.
     #[inline]
     pub fn widths(&self, task: &Task) -> (usize, usize) {
-        let Job { data_type, op, .. } = *self.job;
-        let width = |is_partial| if is_partial { data_type.accumulator_size(op) } else { data_type.size() };
+        let width =
+            |is_partial| if is_partial { self.job.accumulator_width() } else { self.job.wire_width() };
         (
             width(task.fold.is_some_and(Stage::reads_accumulators)),
             width(task.fold.is_some_and(Stage::writes_accumulators)),

@@ -1,11 +1,14 @@
 //! The one place where a call's bytes are moved.
 
+use super::crew::Crew;
+use super::operation::PerSource;
 use ccl_core::plan::Port;
 use ccl_device::cpu::{Fold, Kernels, Targets};
 use ccl_transport::{Arrival, Channel, Label, Links, Room, Space};
 use std::ptr::null_mut;
 
 /// A run of elements that one task can move now.
+#[derive(Clone, Copy)]
 pub struct Piece<'a> {
     pub count: usize,
     /// The length of the result.
@@ -13,14 +16,14 @@ pub struct Piece<'a> {
     /// What an average is divided by.
     pub ranks: usize,
     /// `None` for a copy.
-    pub fold: Option<Fold>,
+    pub fold: Option<&'a Fold>,
     pub sources: &'a [*const u8],
     /// The local destination, or null.
     pub target: *mut u8,
     /// Whether the target is written past the cache.
     pub streams: bool,
-    /// The peers that get the result, and the room reserved for them.
-    pub outgoing: Option<(&'a [Port], Space)>,
+    /// The room reserved for the peers that get the result.
+    pub space: Option<Space>,
 }
 
 /// Room for `bytes` of a result. If it can, the result takes the place of `reusable`, which is already in this
@@ -41,28 +44,45 @@ pub fn reserve(
     links.reserve(ports, channel, bytes)
 }
 
+fn only(main: *mut u8, stream: bool) -> Targets {
+    Targets { main, mirror: null_mut(), stream }
+}
+
+/// All of these have the same terms. The sources, the target and the space must each hold the piece. A destination
+/// may be a source, but must not overlap one in part.
 impl Piece<'_> {
     /// Copies or folds the piece, and sends it on.
-    ///
-    /// # Safety
-    /// The sources, the target and the space must each hold the piece. A destination may be a source,
-    /// but must not overlap one in part.
     #[inline(always)]
-    pub unsafe fn carry(self, kernels: Kernels, label: Label, links: &mut Links) {
-        let Self { count, bytes, ranks, fold, sources, target, streams, mut outgoing } = self;
-        let only = |main, stream| Targets { main, mirror: null_mut(), stream };
-        let (staged, room) =
-            outgoing.map_or((null_mut(), Room::Warm), |(_, space)| (space.data(), space.kind()));
-        // SAFETY: the caller vouches for the ranges, which stay as they are until the piece is published.
+    pub unsafe fn carry(&self, kernels: Kernels, ports: &[Port], label: Label, links: &mut Links) {
+        // SAFETY: the terms are the same.
         unsafe {
-            let mut send_from =
-                |data| outgoing = outgoing.map(|(ports, space)| (ports, space.elsewhere(data)));
-            match &fold {
+            self.write(kernels);
+            self.send(ports, label, links);
+            // The local copy comes last, because no peer waits for it.
+            self.keep(kernels);
+        }
+    }
+
+    /// Where the network can read the result, so that it need not be written to the space.
+    #[inline(always)]
+    fn lies_at(&self) -> Option<*const u8> {
+        self.space.filter(|space| space.kind() == Room::Optional)?;
+        match self.fold {
+            None => Some(self.sources[0]),
+            Some(_) => (!self.target.is_null() && !self.streams).then_some(self.target.cast_const()),
+        }
+    }
+
+    /// Fills the space, and for a fold the target too.
+    #[inline(always)]
+    pub unsafe fn write(&self, kernels: Kernels) {
+        let Self { count, bytes, ranks, fold, sources, target, streams, space } = *self;
+        let space = space.filter(|_| self.lies_at().is_none());
+        let (staged, room) = space.map_or((null_mut(), Room::Warm), |space| (space.data(), space.kind()));
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            match fold {
                 Some(fold) if target.is_null() => fold.run(sources, only(staged, false), count, ranks),
-                Some(fold) if room == Room::Optional && !streams => {
-                    fold.run(sources, only(target, false), count, ranks);
-                    send_from(target.cast_const());
-                }
                 // The fold's stores would fetch each line of the slot, which costs more than a second pass.
                 Some(fold) if room == Room::Cold && kernels.stages_without_fetching(bytes) => {
                     fold.run(sources, only(target, false), count, ranks);
@@ -71,18 +91,62 @@ impl Piece<'_> {
                 Some(fold) => {
                     fold.run(sources, Targets { main: target, mirror: staged, stream: streams }, count, ranks)
                 }
-                None if room == Room::Optional => send_from(sources[0]),
                 None if !staged.is_null() => kernels.stage(sources[0], staged, bytes),
                 None => {}
             }
         }
-        if let Some((ports, space)) = outgoing {
-            links.publish(ports, label, space);
+    }
+
+    /// Publishes the space, once it has been written.
+    #[inline(always)]
+    pub unsafe fn send(&self, ports: &[Port], label: Label, links: &mut Links) {
+        if let Some(space) = self.space {
+            // SAFETY: the result stays where it is until this has returned.
+            links.publish(
+                ports,
+                label,
+                self.lies_at().map_or(space, |data| unsafe { space.elsewhere(data) }),
+            );
         }
-        // The local copy comes last, because no peer waits for it. The network may have made it already.
-        if fold.is_none() && !target.is_null() && sources[0] != target {
-            // SAFETY: likewise.
-            unsafe { kernels.copy(sources[0], only(target, streams), bytes) };
+    }
+
+    /// Fills the target of a copy, unless the network has done so.
+    #[inline(always)]
+    pub unsafe fn keep(&self, kernels: Kernels) {
+        if self.fold.is_none() && !self.target.is_null() && self.sources[0] != self.target {
+            // SAFETY: the caller vouches for the ranges.
+            unsafe { kernels.copy(self.sources[0], only(self.target, self.streams), self.bytes) };
         }
+    }
+
+    /// [`write`](Self::write) and [`keep`](Self::keep), in so many parts side by side. `widths` are those of the
+    /// elements that it reads and writes, and `fold` makes its fold for another thread.
+    pub unsafe fn share(
+        &self,
+        kernels: Kernels,
+        (crew, parts): (&mut Crew, usize),
+        (read, written): (usize, usize),
+        fold: &(dyn Fn() -> Option<Fold> + Sync),
+    ) {
+        struct Shared<'a>(&'a Piece<'a>);
+        // SAFETY: each part touches only its own elements, and makes its own fold.
+        unsafe impl Sync for Shared<'_> {}
+        let (shared, each) = (&Shared(self), self.count.div_ceil(parts).next_multiple_of(64));
+        crew.share(self.count.div_ceil(each), &|part| {
+            let (&Shared(whole), start) = (shared, part * each);
+            let (count, fold) = (each.min(whole.count - start), fold());
+            let sources: PerSource<_> =
+                whole.sources.iter().map(|it| it.wrapping_add(start * read)).collect();
+            let target =
+                if whole.target.is_null() { null_mut() } else { whole.target.wrapping_add(start * written) };
+            let (bytes, space) = (count * written, whole.space.map(|it| it.skip(start * written)));
+            let part =
+                Piece { count, bytes, fold: fold.as_ref(), sources: &sources, target, space, ..*whole };
+            // SAFETY: it lies within the piece.
+            unsafe {
+                part.write(kernels);
+                part.keep(kernels);
+            }
+        });
     }
 }

@@ -3,8 +3,10 @@
 use super::straight::{Bases, Recipe};
 use crate::call::{Call, Lengths};
 use crate::job::Job;
+use crate::tuning::Tuning;
 use ccl_core::Rank;
 use ccl_device::cpu::Kernels;
+use ccl_transport::heap;
 
 const ENTRIES: usize = 16;
 
@@ -19,8 +21,10 @@ pub struct Key {
 
 impl Key {
     #[inline(always)]
-    pub fn new(Call { shape, lengths, .. }: &Call) -> Self {
+    pub fn new(Call { shape, lengths, custom, tag, .. }: &Call) -> Self {
         let (form, sizes) = match *lengths {
+            // No such call is remembered.
+            _ if custom.is_some() || *tag != 0 => (4, (0, 0)),
             Lengths::Trusted => (1, (shape.count, 0)),
             Lengths::Separate(input, output) => (2, (input, output)),
             Lengths::InPlace(length) => (3, (length, 0)),
@@ -50,22 +54,30 @@ struct Entry {
     bytes: [usize; 2],
     /// For a call in place, how far the output starts from the input.
     shift: Option<usize>,
+    /// Whether it is so long that buffers in the heap are better lent.
+    is_lendable: bool,
     recipe: Recipe,
 }
 
 impl Recipes {
     pub fn new(kernels: Kernels, ranks: usize) -> Self {
         let recipe = || Recipe::new(kernels, ranks);
-        let entry =
-            |_| Entry { key: Key::default(), offsets: [0; 2], bytes: [0; 2], shift: None, recipe: recipe() };
+        let entry = |_| Entry {
+            key: Key::default(),
+            offsets: [0; 2],
+            bytes: [0; 2],
+            shift: None,
+            is_lendable: false,
+            recipe: recipe(),
+        };
         Self { entries: Box::new(std::array::from_fn(entry)), spare: recipe() }
     }
 
     /// The recipe of an earlier call that passed its checks, if this call would pass them with the same outcome.
     #[inline(always)]
     pub fn find(&self, key: &Key, call: &Call) -> Option<(&Recipe, Bases)> {
-        let Entry { key: known, offsets, bytes, shift, recipe } = &self.entries[key.index()];
-        if known != key {
+        let Entry { key: known, offsets, bytes, shift, is_lendable, recipe } = &self.entries[key.index()];
+        if known != key || *is_lendable && heap::is_in_use() && is_in_heap(call) {
             return None;
         }
         let bases = [call.input.cast_mut().wrapping_add(offsets[0]), call.output.wrapping_add(offsets[1])];
@@ -80,7 +92,7 @@ impl Recipes {
     }
 
     /// The place for the recipe of `job`, which `call` was checked into. The caller must compile it.
-    pub fn remember(&mut self, call: &Call, job: &Job) -> &mut Recipe {
+    pub fn remember(&mut self, call: &Call, job: &Job, tuning: &Tuning) -> &mut Recipe {
         if job.collective.is_uneven() {
             return &mut self.spare;
         }
@@ -90,6 +102,12 @@ impl Recipes {
         entry.offsets = [input - call.input.addr(), output - call.output.addr()];
         entry.bytes = [job.input.total, job.output.total].map(|total| total * job.data_type.size());
         entry.shift = job.in_place.then_some(output.wrapping_sub(input));
+        entry.is_lendable = tuning.may_lend_mapped(job);
         &mut entry.recipe
     }
+}
+
+#[inline(never)]
+fn is_in_heap(call: &Call) -> bool {
+    [call.input, call.output].iter().any(|&start| heap::locate(start, 0).is_some())
 }

@@ -133,7 +133,7 @@ impl Recipe {
             plan.tasks.iter().take(MOST_STEPS).map_while(|task| Step::new(plan, task, operation, links)),
         );
         self.is_whole = self.steps.len() == plan.tasks.len();
-        self.signature = operation.terms.signature;
+        (self.signature, self.kernels) = (operation.terms.signature, operation.terms.kernels);
         (self.data_type, self.op) = (operation.job.data_type, operation.job.op);
     }
 
@@ -199,19 +199,19 @@ impl Run<'_> {
                 Source::Peer(port) => arrivals[index].insert(self.receive(step, port, target)?).data(),
             };
         }
-        let outgoing = match ports {
+        let space = match ports {
             [] => None,
             _ => {
                 let reusable = arrivals.iter_mut().flatten().next().filter(|_| step.folds);
-                Some((ports, piece::reserve(self.links, ports, self.channel, reusable, step.bytes)?))
+                Some(piece::reserve(self.links, ports, self.channel, reusable, step.bytes)?)
             }
         };
         let (count, bytes, sources) = (step.count, step.bytes, &addresses[..sources.len()]);
-        let piece = Piece { count, bytes, ranks, fold, sources, target, streams: false, outgoing };
+        let piece =
+            Piece { count, bytes, ranks, fold: fold.as_ref(), sources, target, streams: false, space };
+        let label = Label { channel: self.channel, signature: step.signature };
         // SAFETY: a task's blocks are equally long, and the arrivals and the space have that length too.
-        unsafe {
-            piece.carry(kernels, Label { channel: self.channel, signature: step.signature }, self.links)
-        };
+        unsafe { piece.carry(kernels, ports, label, self.links) };
         for arrival in arrivals.iter().flatten() {
             self.links.consume(*arrival);
         }

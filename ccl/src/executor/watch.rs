@@ -1,13 +1,13 @@
-//! Finding out why a call waits. None of this runs until a call is about to sleep.
+//! Finding out why a call waits. None of this runs until a call is about to sleep, or has been stuck for a while.
 
 use super::operation::{Operation, Terms};
 use super::pipeline::Pipeline;
 use super::{Executor, blame};
-use ccl_core::{Collective, Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Signature};
-use ccl_transport::fabric::mpi;
+use crate::job::Job;
+use ccl_core::{Collective, Error, ErrorKind, MAX_RANKS, Rank, Result, Signature};
 use ccl_transport::{Links, PeerState, TICK, WARN_AFTER};
-use std::cell::OnceCell;
-use std::time::Duration;
+use std::fmt::{self, Display};
+use std::time::{Duration, Instant};
 
 /// A broken link is blamed only after this long, in which news of its peer's death would have come.
 const FAULT_AFTER: Duration = Duration::from_millis(500);
@@ -21,89 +21,205 @@ const ROLL_CALLS: [Duration; 2] = [Duration::from_millis(10), TICK];
 /// The bounds of a sleep that nothing will end. It is a small part of the wait so far.
 const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
 
-/// What has been done so far about one wait.
+/// What is known of one call's wait since it last got further.
 #[derive(Default)]
-pub struct Watch {
+pub struct Watch(Option<Wait>);
+
+struct Wait {
+    since: Instant,
+    /// The part of it in which nobody wanted the call to finish.
+    excused: Duration,
     last_thorough: Duration,
     has_warned: bool,
-    first_fault: OnceCell<Duration>,
+    /// How long it had lasted when a link was first found broken.
+    first_fault: Option<Duration>,
+    /// Why the call cannot finish, unless its next turn gets further.
+    verdict: Option<Error>,
+    is_stalled: bool,
 }
 
-/// What to do about a wait now.
+/// What a look at all of a queue's calls has found.
+pub struct Findings {
+    will_sleep: bool,
+    pub longest_sleep: Duration,
+    /// The same if something may come that rings no bell.
+    pub nap: Duration,
+    /// Of calls that have waited too long together, only one is reported.
+    pub late: Option<Lateness>,
+}
+
+pub struct Lateness {
+    pub is_fatal: bool,
+    waited: Duration,
+    awaited: Vec<Rank>,
+    call: Option<u64>,
+    name: String,
+}
+
+/// One look at one call.
 pub struct Round<'a> {
-    /// How long the wait had lasted when a link was first found broken.
-    first_fault: &'a OnceCell<Duration>,
+    executor: &'a Executor,
+    wait: &'a mut Wait,
+    findings: &'a mut Findings,
     waited: Duration,
     is_thorough: bool,
-    warns: bool,
+}
+
+impl Findings {
+    pub fn new(will_sleep: bool) -> Self {
+        Self { will_sleep, longest_sleep: TICK, nap: NAPS[1], late: None }
+    }
+}
+
+impl Lateness {
+    /// It asks the other ranks, which takes a while.
+    pub fn report(self, executor: &Executor) -> String {
+        let (late, accounts) = blame::lateness(&executor.roster, self.awaited, self.call);
+        format!("rank {} has waited {:.1?} for {late} in {}{accounts}", executor.rank, self.waited, self.name)
+    }
 }
 
 impl Watch {
-    pub fn next_round(&mut self, waited: Duration) -> Round<'_> {
-        let is_thorough = waited >= self.last_thorough + TICK;
-        if is_thorough {
-            self.last_thorough = waited;
+    /// Notes whether the call's turn `has_moved` it. Fails if not, and the last look found that it never will.
+    #[inline]
+    pub fn note(&mut self, has_moved: bool) -> Result<()> {
+        match &mut self.0 {
+            Some(_) if has_moved => self.0 = None,
+            Some(wait) => return wait.verdict.take().map_or(Ok(()), Err),
+            None => {}
         }
-        let warns = waited >= WARN_AFTER && !std::mem::replace(&mut self.has_warned, true);
-        Round { first_fault: &self.first_fault, waited, is_thorough, warns }
+        Ok(())
+    }
+
+    /// Drops what the last look found.
+    pub fn pardon(&mut self) {
+        self.0.iter_mut().for_each(|wait| wait.verdict = None);
+    }
+
+    /// Whether every peer has had its chance, so that something may be in the way.
+    #[inline]
+    pub fn is_stalled(&self) -> bool {
+        self.0.as_ref().is_some_and(|wait| wait.is_stalled)
+    }
+
+    /// A caller that is about to sleep has `waited` for this call too. For any other, the first look starts the clock.
+    pub fn round<'a>(
+        &'a mut self,
+        executor: &'a Executor,
+        waited: Option<Duration>,
+        is_excused: bool,
+        findings: &'a mut Findings,
+    ) -> Option<Round<'a>> {
+        let (now, is_new) = (Instant::now(), self.0.is_none());
+        let wait = self.0.get_or_insert_with(|| Wait {
+            since: now - waited.unwrap_or_default().min(ROLL_CALLS[0]),
+            excused: Duration::ZERO,
+            last_thorough: Duration::ZERO,
+            has_warned: false,
+            first_fault: None,
+            verdict: None,
+            is_stalled: false,
+        });
+        if is_new && waited.is_none() {
+            return None;
+        }
+        let waited = now - wait.since;
+        let is_thorough = waited >= wait.last_thorough + TICK;
+        wait.last_thorough = if is_thorough { waited } else { wait.last_thorough };
+        wait.excused = if is_excused { waited } else { wait.excused };
+        wait.is_stalled = true;
+        Some(Round { executor, wait, findings, waited, is_thorough })
     }
 }
 
 impl Round<'_> {
-    /// Fails if the call can never get what it now waits for, or has waited too long. Otherwise it returns how
-    /// long the rank may sleep. Of a communicator's calls that wait together, only the one that `leads` reports that.
-    pub fn examine(&self, executor: &Executor, pipeline: &Pipeline, leads: bool) -> Result<Duration> {
-        let (operation, roster) = (pipeline.operation(), &executor.roster);
+    /// Finds out whether the call can never get what it now waits for, or has waited too long.
+    pub fn examine(mut self, links: &mut Links, pipeline: &Pipeline) {
+        let (operation, Executor { roster, rank, topology, .. }) = (pipeline.operation(), self.executor);
         let mut is_awaited = [false; MAX_RANKS];
-        let mut state = executor.lock()?;
-        pipeline.awaited(&state.links, |peer| is_awaited[peer] = true);
+        pipeline.awaited(links, |peer| is_awaited[peer] = true);
         let awaited = operation
             .peer()
-            .map_or(0..executor.topology.size(), |peer| peer..peer + 1)
+            .map_or(0..topology.size(), |peer| peer..peer + 1)
             .filter(|&peer| is_awaited[peer]);
-        let will_be_woken = state.links.prepare_sleep(awaited.clone());
-        roster.post_wait(self.waited, awaited.clone());
-        drop(state);
-        // MPI's own collectives may have left work, and there is no telling.
-        let is_mpi_busy = mpi::nudge(executor.direct.is_some()) || executor.direct.is_some();
-
-        // A death is looked for soon, since survivors can regroup only once all have noticed it.
-        let roll_call = self.waited.clamp(ROLL_CALLS[0], ROLL_CALLS[1]);
-        roster.call_roll(roll_call / 2);
-        let call = (!operation.job.collective.is_point_to_point()).then_some(operation.terms.number);
-        if let Some(call) = call {
+        let call = operation.peer().is_none().then_some(operation.terms.number);
+        // Calls that overtook it may have taken its place in the roster.
+        call.into_iter().for_each(|number| roster.post_call(number, operation.terms.posted));
+        self.begin(links, awaited.clone());
+        let check = |call| {
             roster.failure_within(call).map_or(Ok(()), Err)?;
-            roster.loss_within(call).map_or(Ok(()), |how| Err(lost(how, executor.rank, Name(operation))))?;
-        }
-        awaited.clone().try_for_each(|peer| self.examine_peer(executor, pipeline, peer))?;
-
-        let report = || {
-            let (late, accounts) = blame::lateness(roster, awaited.clone().collect(), call);
-            format!(
-                "rank {} has waited {:.1?} for {late} in {}{accounts}",
-                executor.rank,
-                self.waited,
-                Name(operation)
-            )
+            roster.loss_within(call).map_or(Ok(()), |how| Err(lost(how, *rank, Name(operation))))
         };
-        if leads && executor.timeout().is_some_and(|timeout| self.waited >= timeout) {
-            return Err(Error::new(ErrorKind::Timeout, report()));
-        }
-        if leads && self.warns {
-            executor.log.write(LogLevel::Warn, report());
-        }
-        Ok(if will_be_woken && !is_mpi_busy { roll_call } else { (self.waited / 16).clamp(NAPS[0], NAPS[1]) })
+        let verdict = call
+            .map_or(Ok(()), check)
+            .and_then(|()| awaited.clone().try_for_each(|peer| self.examine_peer(links, pipeline, peer)));
+        self.end(verdict, awaited, call, Name(operation));
     }
 
-    fn examine_peer(&self, executor: &Executor, pipeline: &Pipeline, peer: Rank) -> Result<()> {
-        let (operation, rank) = (pipeline.operation(), executor.rank);
-        let (&Terms { number, signature, .. }, collective) = (operation.terms, operation.job.collective);
+    /// The same for a receive from any rank. It fails once a rank has been lost, or all others have left.
+    pub fn examine_any(mut self, links: &mut Links, job: &Job) {
+        let Executor { roster, rank, topology, .. } = self.executor;
+        let name = format_args!("recv(count {}, {}{}) from any rank", job.count, job.data_type, Tag(job.tag));
+        let others = (0..topology.size()).filter(|peer| peer != rank);
+        self.begin(links, others.clone());
+        let mut left = 0;
+        let verdict = others.clone().try_for_each(|peer| match roster.state(peer, false) {
+            PeerState::Present(_) => Ok(()),
+            _ if !links.has_all_from(peer, self.waited) => Ok(()),
+            PeerState::Failed(error) => Err(error),
+            PeerState::Gone(how) => {
+                left += 1;
+                if roster.has_left(peer) && left < topology.size() - 1 {
+                    Ok(())
+                } else {
+                    Err(lost(how, *rank, name))
+                }
+            }
+        });
+        self.end(verdict, others, None, name);
+    }
+
+    fn begin(&mut self, links: &mut Links, awaited: impl Iterator<Item = Rank> + Clone) {
+        let (roster, findings) = (&self.executor.roster, &mut *self.findings);
+        // A death is looked for soon, since survivors can regroup only once all have noticed it.
+        let roll_call = self.waited.clamp(ROLL_CALLS[0], ROLL_CALLS[1]);
+        findings.nap = findings.nap.min((self.waited / 16).max(NAPS[0]));
+        let will_be_woken = findings.will_sleep && links.prepare_sleep(awaited.clone());
+        findings.longest_sleep =
+            findings.longest_sleep.min(if will_be_woken { roll_call } else { findings.nap });
+        if self.wait.excused < self.waited {
+            roster.post_wait(self.waited - self.wait.excused, awaited);
+        }
+        roster.call_roll(roll_call / 2);
+    }
+
+    fn end(
+        self,
+        verdict: Result<()>,
+        awaited: impl Iterator<Item = Rank>,
+        call: Option<u64>,
+        name: impl Display,
+    ) {
+        let waited = self.waited - self.wait.excused;
+        let is_fatal = self.executor.timeout().is_some_and(|timeout| waited >= timeout);
+        let warns = waited >= WARN_AFTER && !std::mem::replace(&mut self.wait.has_warned, true);
+        let is_worse = self.findings.late.as_ref().is_none_or(|known| is_fatal && !known.is_fatal);
+        if verdict.is_ok() && (is_fatal || warns) && is_worse {
+            let (awaited, name) = (awaited.collect(), name.to_string());
+            self.findings.late = Some(Lateness { is_fatal, waited, awaited, call, name });
+        }
+        self.wait.verdict = verdict.err();
+    }
+
+    fn examine_peer(&mut self, links: &mut Links, pipeline: &Pipeline, peer: Rank) -> Result<()> {
+        let (executor, operation, rank) = (self.executor, pipeline.operation(), self.executor.rank);
+        let (&Terms { number, posted: signature, .. }, collective) =
+            (operation.terms, operation.job.collective);
         let lost = |how| Err(lost(how, rank, Name(operation)));
         let state = executor.roster.state(peer, self.is_thorough);
-        let links = &mut executor.lock()?.links;
         if let PeerState::Present(activity) = &state {
             let is_due =
-                |_: &String| self.waited >= *self.first_fault.get_or_init(|| self.waited) + FAULT_AFTER;
+                |_: &String| self.waited >= *self.wait.first_fault.get_or_insert(self.waited) + FAULT_AFTER;
             links.fault(peer).filter(is_due).map_or(Ok(()), lost)?;
             if collective.is_point_to_point() {
                 return Ok(());
@@ -146,8 +262,15 @@ impl Round<'_> {
 }
 
 /// The error for a call that needs what has gone, given `how` that went.
-pub fn lost(how: String, rank: Rank, call: impl std::fmt::Display) -> Error {
+pub fn lost(how: String, rank: Rank, call: impl Display) -> Error {
     Error::new(ErrorKind::PeerLost, format_args!("{how} while rank {rank} needed it in {call}"))
+}
+
+/// The error for a call that was reading the buffer of `peer` when that gave up.
+#[cold]
+pub fn given_up(executor: &Executor, operation: Operation, peer: Rank) -> Error {
+    let lost = || lost(format!("rank {peer} gave up"), executor.rank, Name(operation));
+    executor.roster.failure_of(peer).unwrap_or_else(lost)
 }
 
 /// Fails if `peer` sent data for a call that this rank finished without wanting any.
@@ -185,19 +308,22 @@ pub fn calls_differ(number: u64, own: (Rank, Signature), other: (Rank, Signature
 /// A call as the user would count and describe it.
 struct Name<'a>(Operation<'a>);
 
-impl std::fmt::Display for Name<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Operation { job, terms: Terms { number, signature, .. } } = self.0;
+/// Names a tag other than 0 among a call's arguments.
+struct Tag(u32);
+
+impl Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == 0 { Ok(()) } else { write!(f, ", tag {}", self.0) }
+    }
+}
+
+impl Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Operation { job, terms: Terms { number, posted: signature, .. } } = self.0;
         match job.collective {
             Collective::Send | Collective::Recv => {
-                write!(
-                    f,
-                    "message {}, {}(count {}, {})",
-                    number + 1,
-                    job.collective,
-                    job.count,
-                    job.data_type
-                )
+                let Job { collective, count, data_type, tag, .. } = job;
+                write!(f, "message {}, {collective}(count {count}, {data_type}{})", number + 1, Tag(*tag))
             }
             uneven if uneven.is_uneven() => write!(f, "call {}, {uneven}({})", number + 1, job.data_type),
             _ => write!(f, "call {}, {signature}", number + 1),

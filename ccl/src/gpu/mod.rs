@@ -87,7 +87,7 @@ impl Attachment {
     /// Checks a call and adds it to a batch.
     pub fn add(&self, batch: &mut Batch, call: &Call, stream: StreamHandle) -> Result<()> {
         self.watchdog.collect_report();
-        let mut job = self.executor.check(call)?;
+        let mut job = self.executor.check_for_gpu(call)?;
         for (name, region) in [("send", &job.input), ("recv", &job.output)] {
             if region.total > 0 && !self.device.can_address(region.base) {
                 return Err(Error::argument(format_args!(

@@ -2,7 +2,9 @@
 
 use super::{Job, Region};
 use crate::call::{Call, Lengths, Shape};
-use ccl_core::{Collective, Error, Rank, Result};
+use crate::reduction::Definition;
+use crate::{ANY_RANK, CustomOp};
+use ccl_core::{Collective, Error, Op, Rank, Result};
 
 /// What a buffer holds on one rank.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,10 +51,15 @@ impl Job {
     pub fn new(call: &Call, rank: Rank, size: usize, mut spare: impl FnMut() -> Vec<usize>) -> Result<Self> {
         let Shape { collective, data_type, op, root, count, send_counts, recv_counts } = call.shape;
         let root = if collective.is_rooted() || collective.is_point_to_point() { root } else { 0 };
-        if root >= size {
+        if root >= size && (collective, root) != (Collective::Recv, ANY_RANK) {
             let name = if collective.is_rooted() { "root" } else { "peer" };
             invalid!("{name} is {root}, but the ranks are 0 to {}", size - 1);
         }
+        if call.tag != 0 && !collective.is_point_to_point() {
+            invalid!("tag is {}, but only a send or receive has one", call.tag);
+        }
+        let custom = call.custom.filter(|_| collective.reduces());
+        let width = custom.map_or(Ok(data_type.size()), |custom| custom_width(custom, call))?;
         let (input_holds, output_holds) = holds(collective, rank == root);
         let side = |name, holds, base, counts| {
             let counts = (holds == Holds::BlockPerRank && collective.is_uneven()).then_some(counts);
@@ -60,7 +67,6 @@ impl Job {
         };
         let mut send = side("send", input_holds, call.input.cast_mut(), send_counts);
         let mut recv = side("recv", output_holds, call.output, recv_counts);
-        let width = data_type.size();
         let own_count = if collective.is_uneven() { own_count(&send, &recv, rank, size)? } else { None };
         let count = match call.lengths {
             Lengths::Trusted => count,
@@ -110,7 +116,35 @@ impl Job {
             invalid!("send_counts and recv_counts must be equal for {collective} in place");
         }
         let count = if collective.is_uneven() || collective == Collective::Barrier { 0 } else { count };
-        Ok(Self { collective, data_type, op, root, count, input, output, in_place })
+        let (op, custom, tag) = (if custom.is_some() { Op::Sum } else { op }, custom.cloned(), call.tag);
+        Ok(Self {
+            collective,
+            data_type,
+            width,
+            op,
+            custom,
+            root,
+            tag,
+            count,
+            input,
+            output,
+            in_place,
+            is_direct: false,
+        })
+    }
+}
+
+/// The bytes in an element of a call with this operation.
+fn custom_width(custom: &CustomOp, call: &Call) -> Result<usize> {
+    let (&Definition { data_type, element_bytes, .. }, called) = (custom.definition(), call.shape.data_type);
+    match data_type {
+        Some(made_for) if made_for != called => {
+            invalid!("op was made for {made_for}, but the data type is {called}")
+        }
+        _ if element_bytes != called.size() && !matches!(call.lengths, Lengths::Trusted) => {
+            invalid!("op was made for elements of {element_bytes} bytes, but the buffers hold {called}")
+        }
+        _ => Ok(element_bytes),
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod check;
 
+use crate::CustomOp;
+use crate::reduction::Rule;
 use ccl_core::plan::Variant;
 use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, Collective, DataType, Op, Rank, Signature};
@@ -10,15 +12,25 @@ use ccl_core::{Algorithm, Collective, DataType, Op, Rank, Signature};
 pub struct Job {
     pub collective: Collective,
     pub data_type: DataType,
+    /// The bytes in an element of its buffers.
+    pub width: usize,
+    /// The sum, where there is a custom operation.
     pub op: Op,
+    pub custom: Option<CustomOp>,
     /// The root or peer, and 0 where there is none.
     pub root: Rank,
+    pub tag: u32,
     /// The count that all ranks agree on, and 0 in an uneven collective.
     pub count: usize,
     pub input: Region,
     pub output: Region,
     pub in_place: bool,
+    /// Whether it is only the barrier before MPI runs the call.
+    pub is_direct: bool,
 }
+
+// SAFETY: its buffers stay borrowed until it has finished, whichever thread sees to that.
+unsafe impl Send for Job {}
 
 /// A buffer, cut into blocks. Positions and lengths are in elements.
 pub struct Region {
@@ -58,10 +70,43 @@ impl Job {
         (self.input.block, self.output.block) = (block, block);
     }
 
+    #[inline]
+    pub fn rule(&self) -> Option<&Rule> {
+        self.custom.as_ref().map(|custom| &custom.definition().rule)
+    }
+
+    /// The type in which elements travel and are folded.
+    #[inline]
+    pub fn wire_type(&self) -> DataType {
+        if let Some(&Rule::PremulSum(summed_in, _)) = self.rule() { summed_in } else { self.data_type }
+    }
+
+    /// Whether that is wider than the type in its buffers.
+    #[inline]
+    pub fn is_widened(&self) -> bool {
+        self.wire_type() != self.data_type
+    }
+
+    #[inline]
+    pub fn wire_width(&self) -> usize {
+        if self.is_widened() { self.wire_type().size() } else { self.width }
+    }
+
+    #[inline]
+    pub fn accumulator_width(&self) -> usize {
+        if self.custom.is_some() { self.wire_width() } else { self.data_type.accumulator_size(self.op) }
+    }
+
+    /// The length of the longer buffer.
+    #[inline]
+    pub fn larger_bytes(&self) -> usize {
+        self.input.total.max(self.output.total) * self.width
+    }
+
     /// Which of its schedule's plans it needs.
     #[inline]
     pub fn variant(&self) -> Variant {
-        Variant { in_place: self.in_place, widens: self.data_type.widens(self.op) }
+        Variant { in_place: self.in_place, widens: self.accumulator_width() > self.wire_width() }
     }
 
     /// The addresses of the input and the output.
@@ -79,7 +124,7 @@ impl Job {
             Place::Empty => (0, 0),
             _ => unreachable!("scratch and peers are not the caller's blocks"),
         };
-        (start * self.data_type.size(), length)
+        (start * self.width, length)
     }
 
     /// The address of a block of input or output.
@@ -90,7 +135,13 @@ impl Job {
 
     /// What all ranks must agree on.
     pub fn signature(&self, algorithm: Algorithm) -> Signature {
-        Signature::new(self.collective, self.data_type, self.op, algorithm, self.root).with_count(self.count)
+        let plain = Signature::new(self.collective, self.data_type, self.op, algorithm, self.root)
+            .with_count(self.count);
+        match self.rule() {
+            None => plain,
+            Some(Rule::PremulSum(..)) => plain.with_premul_sum(),
+            Some(Rule::Function(_)) => plain.with_function(self.width as u16),
+        }
     }
 
     /// What the two ends of a transfer of `length` elements must agree on, given the call's signature.

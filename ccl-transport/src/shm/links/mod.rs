@@ -2,8 +2,11 @@
 //!
 //! The methods do what those of [`crate::Links`] with the same names describe.
 
+mod heaps;
 mod receive;
 mod send;
+
+pub use heaps::{Receipts, Shelf};
 
 use super::lobby::Record;
 use super::ring::{self, Consumer, Producer};
@@ -11,12 +14,15 @@ use super::segment::Segment;
 use super::set_aside::SetAside;
 use super::slots::{self, Pool};
 use super::{Doorbell, Lobby};
+use crate::channel::Newest;
 use crate::message::Message;
 use ccl_core::Rank;
+use heaps::Borrowed;
 use std::sync::Arc;
 
 /// A rank's ends of its links.
 pub struct Links {
+    pub rank: Rank,
     lobby: Arc<Lobby>,
     segment: Segment,
     links: Box<[Link]>,
@@ -35,7 +41,10 @@ struct Link {
     released_quietly: u32,
     /// Whether the peer has been able to read every loan so far.
     takes_loans: bool,
+    borrowed: Borrowed,
     set_aside: SetAside,
+    /// By [class](crate::Channel::class).
+    newest: [Newest; 2],
     /// For each outgoing cell, the slot that it shows.
     shown: [Option<u32>; ring::CELLS as usize],
 }
@@ -56,12 +65,14 @@ impl Links {
             is_to_wake: false,
             released_quietly: 0,
             takes_loans: true,
+            borrowed: Borrowed::default(),
             set_aside: SetAside::default(),
+            newest: Default::default(),
             shown: [None; _],
         };
         let ranks = segment.ranks();
         let links = (0..ranks).map(link).collect();
-        Self { lobby, segment, links, pool: Pool::new(rank, ranks), to_wake: Vec::with_capacity(ranks) }
+        Self { rank, lobby, segment, links, pool: Pool::new(rank, ranks), to_wake: Vec::with_capacity(ranks) }
     }
 
     /// The most payload that one message carries. It is the same on every rank.

@@ -65,12 +65,11 @@ impl Links {
     ///
     /// Call it only for a peer whose message is awaited, and with no [`Arrival`] in hand.
     pub fn make_room(&mut self, peer: Rank) -> bool {
-        self.links[peer].incoming.is_full() && self.empty_ring(peer, 0)
+        self.links[peer].incoming.is_full() && self.empty_ring(peer)
     }
 
-    /// The same however few messages wait, for a call that may have `on_its_way` bytes coming from `peer`.
-    pub fn empty_ring(&mut self, peer: Rank, on_its_way: usize) -> bool {
-        self.links[peer].set_aside.allow(on_its_way);
+    /// The same however few messages wait.
+    pub fn empty_ring(&mut self, peer: Rank) -> bool {
         let had_any = self.links[peer].incoming.find(|_| true).is_some();
         for _ in 0..ring::CELLS {
             let Some((position, message)) = self.links[peer].incoming.find(|_| true) else { break };

@@ -68,6 +68,9 @@ impl Links {
         for (index, port) in ports.iter().enumerate() {
             let head = Head::new(form, space.bytes, label.channel.lane(port.lane), label.signature);
             let link = &mut self.links[port.peer];
+            if label.channel.is_metered() {
+                link.newest[label.channel.class()].note(label.channel);
+            }
             match space.slot {
                 Some(slot) if form == Form::Shown => {
                     link.shown[ring::index(link.outgoing.position())] = Some(slot.index)
@@ -100,7 +103,7 @@ impl Links {
     }
 
     #[inline(always)]
-    fn has_room(&mut self, peer: Rank) -> bool {
+    pub(super) fn has_room(&mut self, peer: Rank) -> bool {
         if !self.links[peer].outgoing.has_room() {
             self.reclaim(peer);
         }
@@ -126,14 +129,19 @@ impl Links {
         self.pool.allows(ports).then(|| self.pool.take_own())?
     }
 
-    /// Whether `peer` has set aside so many messages of this class that it wants no more for now.
+    /// Whether `peer` has set aside so many messages of this class that it wants none of further calls for now.
     #[inline(always)]
     fn is_paused(&mut self, peer: Rank, channel: Channel) -> bool {
         let is_noted = |links: &Self| links.links[peer].outgoing.note >> channel.class() & 1 != 0;
-        self.links[peer].outgoing.note != 0 && is_noted(self) && {
-            self.reclaim(peer);
-            is_noted(self)
-        }
+        let link = &self.links[peer];
+        link.outgoing.note != 0
+            && channel.is_metered()
+            && !link.newest[channel.class()].covers(channel)
+            && is_noted(self)
+            && {
+                self.reclaim(peer);
+                is_noted(self)
+            }
     }
 
     #[inline(always)]
@@ -151,7 +159,7 @@ impl Links {
 
     /// Completes the next cell to `peer`, and publishes it.
     #[inline(always)]
-    fn post(&mut self, peer: Rank, head: Head, word: Option<u64>) {
+    pub(super) fn post(&mut self, peer: Rank, head: Head, word: Option<u64>) {
         let outgoing = &mut self.links[peer].outgoing;
         assert!(outgoing.has_room());
         // SAFETY: there is room, so the cell is this end's until it is published.

@@ -1,5 +1,7 @@
 //! A call of any length, as tasks that each move a piece whenever they can.
 
+mod custom;
+mod loans;
 mod turn;
 
 use super::Executor;
@@ -30,6 +32,10 @@ pub struct Pipeline {
     scratch_window: usize,
     /// Whether it sends in messages alone while all slots are taken, perhaps by peers that will never come.
     is_starved: bool,
+    /// For a [bundle](super::bundle), the counts of its calls.
+    manifest: Vec<u16>,
+    /// Whether it is a bundle that cannot go on as one.
+    must_part: bool,
     is_finished: bool,
 }
 
@@ -43,6 +49,8 @@ pub struct Progress {
     inflows: Vec<Inflow>,
     outflows: Vec<Outflow>,
     scratch: Vec<CacheLine>,
+    /// Where a custom operation works.
+    benches: Vec<CacheLine>,
 }
 
 impl Progress {
@@ -54,34 +62,38 @@ impl Progress {
             positions: Vec::with_capacity(tasks),
             inflows: Vec::with_capacity(transfers),
             outflows: Vec::with_capacity(transfers),
-            scratch: Vec::new(),
+            ..Self::default()
         }
     }
 }
 
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct CacheLine(#[expect(dead_code, reason = "it is reached through pointers")] [u8; 64]);
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
 
 impl Pipeline {
-    /// Takes over a call whose first `finished` tasks are done.
+    /// Takes over a call of which some tasks may be done.
     #[inline(never)]
     pub fn new(
         plan: Arc<Plan>,
         job: Job,
         terms: Terms,
         mut progress: Progress,
-        finished: usize,
-        links: &Links,
+        is_done: impl Fn(usize) -> bool,
+        links: &mut Links,
     ) -> Self {
-        let Progress { open, positions, inflows, outflows, scratch } = &mut progress;
+        let Progress { open, positions, inflows, outflows, scratch, .. } = &mut progress;
         open.clear();
-        open.extend(finished..plan.tasks.len());
+        open.extend((0..plan.tasks.len()).filter(|&task| !is_done(task)));
         positions.clear();
-        positions.extend((0..plan.tasks.len()).map(|task| if task < finished { END } else { 0 }));
+        positions.extend((0..plan.tasks.len()).map(|task| if is_done(task) { END } else { 0 }));
         inflows.clear();
         outflows.clear();
         let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
+        if job.larger_bytes() >= protocol.map_from {
+            protocol.input_location.iter().for_each(|location| links.offer(location));
+            plan.receives.iter().for_each(|port| links.take_offers(port.peer));
+        }
         let window = |port: &Port| protocol.window(links, port.peer);
         for task in &plan.tasks {
             let (length, (read, written)) = (operation.job.block(task.extent).1, operation.widths(task));
@@ -96,13 +108,37 @@ impl Pipeline {
         }
         let mut scratch_window = 0;
         if let Some(most_bytes) = MOST_SCRATCH_BYTES.checked_div(plan.scratch_blocks) {
-            let width = job.data_type.accumulator_size(job.op);
+            let width = job.accumulator_width();
             let bytes = (2 * protocol.longest_fragment()).min(most_bytes);
             scratch_window = (bytes / width).min(job.input.total).max(1).next_multiple_of(64);
             let lines = plan.scratch_blocks * scratch_window * width / size_of::<CacheLine>();
             scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
         }
-        Self { job, terms, plan, progress, scratch_window, is_starved: false, is_finished: false }
+        let (is_starved, manifest, must_part, is_finished) = Default::default();
+        Self { job, terms, plan, progress, scratch_window, is_starved, manifest, must_part, is_finished }
+    }
+
+    /// Makes it a bundle's, unless `manifest` is empty. Each of its tasks must fit in one message.
+    pub fn with_manifest(self, manifest: Vec<u16>) -> Self {
+        Self { manifest, ..self }
+    }
+
+    pub fn must_part(&self) -> bool {
+        self.must_part
+    }
+
+    /// The pipeline of a bundle's call whose elements begin at `start`, as far on as the bundle is.
+    pub fn part(&self, job: Job, terms: Terms, start: usize, links: &mut Links) -> Self {
+        let (width, count, is_done) =
+            (job.accumulator_width(), job.count, |task| self.progress.positions[task] == END);
+        let mut part = Self::new(self.plan.clone(), job, terms, Progress::default(), is_done, links);
+        let from: &[u8] = bytemuck::cast_slice(&self.progress.scratch);
+        let to: &mut [u8] = bytemuck::cast_slice_mut(&mut part.progress.scratch);
+        for block in 0..self.plan.scratch_blocks {
+            let accumulators = &from[(block * self.scratch_window + start) * width..][..count * width];
+            to[block * part.scratch_window * width..][..count * width].copy_from_slice(accumulators);
+        }
+        part
     }
 
     pub fn operation(&self) -> Operation<'_> {
@@ -124,10 +160,21 @@ impl Pipeline {
 
     /// Gives each open task one turn. Returns whether any got further.
     pub fn sweep(&mut self, executor: &Executor, links: &mut Links) -> Result<bool> {
-        let Self { job, terms, plan, progress, scratch_window, is_starved, is_finished } = self;
-        let operation = Operation { job, terms };
-        let mut turn =
-            Turn { operation, plan, progress, scratch_window: *scratch_window, is_starved, links, executor };
+        let Self { job, terms, plan, progress, scratch_window, is_starved, manifest, must_part, is_finished } =
+            self;
+        let (operation, scratch_window, manifest) =
+            (Operation { job, terms }, *scratch_window, bytemuck::cast_slice(manifest));
+        let mut turn = Turn {
+            operation,
+            plan,
+            progress,
+            scratch_window,
+            is_starved,
+            manifest,
+            must_part,
+            links,
+            executor,
+        };
         let (mut kept, mut moved) = (0, false);
         for index in 0..turn.progress.open.len() {
             let task = turn.progress.open[index];
@@ -141,7 +188,7 @@ impl Pipeline {
         if *is_finished {
             operation.unsent(links, |_| *is_finished = false);
         }
-        Ok(moved || *is_finished)
+        Ok(moved || *is_finished || *must_part)
     }
 
     /// Passes the peers without which the call cannot finish, some more than once.
@@ -179,11 +226,7 @@ impl Pipeline {
             for port in task.receives.clone() {
                 let peer = self.plan.receives[port].peer;
                 made |= !self.progress.inflows[port].has_come(links)
-                    && if lanes > LANES_WITH_SLOTS {
-                        links.free_slots(peer, lanes * self.terms.protocol.window(links, peer))
-                    } else {
-                        links.make_room(peer)
-                    };
+                    && if lanes > LANES_WITH_SLOTS { links.free_slots(peer) } else { links.make_room(peer) };
             }
             for port in task.sends.clone() {
                 let peer = self.plan.sends[port].peer;

@@ -1,15 +1,19 @@
 //! One turn of one task: finding the piece that it can move now.
 
+use super::custom::Custom;
 use super::{END, Progress};
+use crate::executor::crew::Crew;
 use crate::executor::operation::{Operation, PerSource};
 use crate::executor::piece::{self, Piece};
-use crate::executor::{Executor, watch};
-use crate::job::Job;
-use ccl_core::plan::{Plan, Task};
+use crate::executor::{Executor, bundle, watch};
+use crate::reduction::Rule;
+use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
 use ccl_core::{Result, Stage};
-use ccl_transport::{Arrival, INLINE_BYTES, Label, Links};
+use ccl_transport::{Arrival, INLINE_BYTES, Label, Links, Space};
+use std::ops::Range;
 use std::ptr::null_mut;
+use std::sync::PoisonError;
 
 /// A loan is read this many fragments at a time: enough to hide the system call.
 const LOAN_FRAGMENTS: usize = 16;
@@ -29,6 +33,9 @@ pub struct Turn<'a> {
     pub progress: &'a mut Progress,
     pub scratch_window: usize,
     pub is_starved: &'a mut bool,
+    /// What ends each message of a bundle.
+    pub manifest: &'a [u8],
+    pub must_part: &'a mut bool,
     pub links: &'a mut Links,
     pub executor: &'a Executor,
 }
@@ -57,22 +64,6 @@ impl Turn<'_> {
             .fold(true, |all, inflow| inflow.reply(self.links) & all)
     }
 
-    /// Waits for a task's loan to come back, and reopens the task if the receiver could not read it all.
-    fn close(&mut self, index: usize, task: &Task) -> Outcome {
-        let [outflow] = &mut self.progress.outflows[task.sends.clone()] else { return Outcome::Closed };
-        if !outflow.is_lent() {
-            return Outcome::Closed;
-        }
-        match outflow.settle(self.links).map(|bytes| bytes / self.operation.job.data_type.size()) {
-            None => Outcome::Blocked,
-            Some(read) if read == self.operation.job.block(task.extent).1 => Outcome::Closed,
-            Some(read) => {
-                self.progress.positions[index] = read;
-                Outcome::Moved
-            }
-        }
-    }
-
     /// Moves a task's next piece, if everything that it needs is there.
     fn advance(&mut self, index: usize, task: &Task) -> Result<bool> {
         let (operation, at) = (self.operation, self.progress.positions[index]);
@@ -81,79 +72,159 @@ impl Turn<'_> {
         let Some(mut end) = self.reach(task, at, length) else { return Ok(false) };
 
         let target = task.target.map_or(null_mut(), |place| self.address(place, at, written));
+        let is_only_stored = task.fold.is_none() && self.manifest.is_empty() && !operation.job.is_widened();
         let (mut arrivals, final_place) =
-            (PerSource::new(), if task.fold.is_none() { target } else { null_mut() });
+            (PerSource::new(), if is_only_stored { target } else { null_mut() });
         for port in task.receives.clone() {
-            let inflow = &self.progress.inflows[port];
+            let inflow = &mut self.progress.inflows[port];
             // SAFETY: the task may write its target up to `end`, and stays at `at` until the message has come.
             let fetched =
                 unsafe { inflow.fetch(self.links, label.signature, final_place, (end - at) * read) };
-            let Some(arrival) = fetched else { return Ok(false) };
-            if arrival.signature() != label.signature {
-                let theirs = (self.plan.receives[port].peer, arrival.signature());
-                return Err(watch::mismatch(operation, (self.executor.rank, label.signature), theirs));
+            let (Some(arrival), port) = (fetched, self.plan.receives[port]) else { return Ok(false) };
+            if arrival.signature() != label.signature
+                || !self.manifest.is_empty() && !bundle::payload(&arrival).ends_with(self.manifest)
+            {
+                return self.meet_other(port, label, arrival).map(|()| true);
             }
             if at == 0 && !self.links.is_first(&arrival) {
-                watch::check_strays(self.executor, self.links, self.plan.receives[port].peer)?;
+                watch::check_strays(self.executor, self.links, port.peer)?;
             }
-            arrivals.push(arrival);
+            arrivals.push(arrival.shorten(self.manifest.len()));
         }
         let mut ports = &self.plan.sends[task.sends.clone()];
         let mut most_bytes = operation.terms.protocol.fragment(self.links, ports);
         if arrivals.first().is_some_and(Arrival::is_loan) {
             let end = end.min(at + most_bytes * LOAN_FRAGMENTS / read);
-            if self.borrow(task, arrivals[0], at, end) {
+            if self.borrow(task, arrivals[0], target, (end - at) * read) {
                 self.progress.positions[index] = if end == length { END } else { end };
             }
             return Ok(true);
         } else if self.lend(task, length * read, label) {
             (ports, most_bytes) =
                 (&[], if task.target.is_some() { most_bytes * LOAN_FRAGMENTS } else { length * read });
+        } else if ports.is_empty() {
+            most_bytes *= usize::from(self.executor.settings.work.workers.get());
         }
-        end = end.min(at + (most_bytes >> read.max(written).ilog2()));
-        end = arrivals.iter().fold(end, |end, arrival| end.min(at + (arrival.bytes() >> read.ilog2())));
+        end = end.min(at + most_bytes / read.max(written));
+        end = arrivals.iter().fold(end, |end, arrival| end.min(at + arrival.bytes() / read));
 
-        let mut outgoing = None;
+        let mut space = None;
         if !ports.is_empty() {
-            let outflows = self.progress.outflows[task.sends.clone()].iter_mut();
-            if !outflows.fold(true, |all, outflow| outflow.may_send(self.links, end * written) & all) {
+            space = self.reserve(task, label, at, &mut end, arrivals.first_mut());
+            if space.is_none() {
                 return Ok(false);
             }
-            let reusable = arrivals.first_mut().filter(|_| task.fold == Some(Stage::Whole));
-            let mut space = piece::reserve(self.links, ports, label.channel, reusable, (end - at) * written);
-            *self.is_starved &= space.is_none();
-            if *self.is_starved {
-                end = end.min(at + INLINE_BYTES / written);
-                space = self.links.reserve(ports, label.channel, (end - at) * written);
-            }
-            let Some(space) = space else { return Ok(false) };
-            outgoing = Some((ports, space));
         }
-
-        let mut arrived = arrivals.iter().map(Arrival::data);
-        let mut source = |&place| match place {
-            Place::Peer(_) => arrived.next().expect("each peer's message has come"),
-            place => self.address(place, at, read),
-        };
-        let sources: PerSource<_> = task.sources.iter().map(&mut source).collect();
-        let (Executor { kernels, topology, .. }, Job { data_type, op, .. }) = (self.executor, operation.job);
-        let piece = Piece {
-            count: end - at,
-            bytes: (end - at) * written,
-            ranks: topology.size(),
-            fold: task.fold.map(|stage| kernels.fold(*data_type, *op, stage)),
-            sources: &sources,
-            target,
-            streams: operation.terms.protocol.streams && matches!(task.target, Some(Place::Output(_))),
-            outgoing,
-        };
-        // SAFETY: `end` is within the task's blocks, the scratch window, each arrival and the space.
-        unsafe { piece.carry(*kernels, label, self.links) };
+        self.carry(task, at..end, &arrivals, target, space, label)?;
         for (inflow, arrival) in self.progress.inflows[task.receives.clone()].iter_mut().zip(arrivals) {
             inflow.take(self.links, arrival, (end - at) * read);
         }
         self.progress.positions[index] = if end == length { END } else { end };
         Ok(true)
+    }
+
+    /// Deals with a message that is not the one expected.
+    #[cold]
+    fn meet_other(&mut self, port: Port, label: Label, arrival: Arrival) -> Result<()> {
+        *self.must_part = !self.manifest.is_empty();
+        if *self.must_part
+            || bundle::unpack(self.links, port.peer, label.channel.lane(port.lane), arrival).is_some()
+        {
+            return Ok(());
+        }
+        Err(watch::mismatch(
+            self.operation,
+            (self.executor.rank, label.signature),
+            (port.peer, arrival.signature()),
+        ))
+    }
+
+    /// Room for a task's elements from `at` to `end`, or to an earlier end.
+    fn reserve(
+        &mut self,
+        task: &Task,
+        label: Label,
+        at: usize,
+        end: &mut usize,
+        first: Option<&mut Arrival>,
+    ) -> Option<Space> {
+        let (ports, written) = (&self.plan.sends[task.sends.clone()], self.operation.widths(task).1);
+        let outflows = self.progress.outflows[task.sends.clone()].iter_mut();
+        outflows
+            .fold(true, |all, outflow| outflow.may_send(self.links, *end * written) & all)
+            .then_some(())?;
+        let (reusable, bytes) = (first.filter(|_| task.fold == Some(Stage::Whole)), (*end - at) * written);
+        let space = piece::reserve(self.links, ports, label.channel, reusable, bytes + self.manifest.len());
+        *self.is_starved &= space.is_none();
+        if !self.manifest.is_empty() {
+            *self.must_part |= *self.is_starved;
+            // SAFETY: it has just been reserved.
+            return space.map(|space| unsafe { space.with_trailer(self.manifest) });
+        }
+        if *self.is_starved {
+            *end = (*end).min(at + INLINE_BYTES / written);
+            return self.links.reserve(ports, label.channel, (*end - at) * written);
+        }
+        space
+    }
+
+    /// Moves a piece that lies within the task's blocks, the scratch window, each arrival and the space.
+    fn carry(
+        &mut self,
+        task: &Task,
+        Range { start: at, end }: Range<usize>,
+        arrivals: &[Arrival],
+        place: *mut u8,
+        space: Option<Space>,
+        label: Label,
+    ) -> Result<()> {
+        let (Operation { job, terms }, executor, count) = (self.operation, self.executor, end - at);
+        let (widths @ (read, written), mut arrived) =
+            (self.operation.widths(task), arrivals.iter().map(Arrival::data));
+        let mut source = |&place| match place {
+            Place::Peer(_) => arrived.next().expect("each peer's message has come"),
+            place => self.address(place, at, read),
+        };
+        let (mut sources, mut target): (PerSource<_>, _) =
+            (task.sources.iter().map(&mut source).collect(), place);
+        let custom = Custom { executor, job, task, at, count };
+        if let Some(rule) = job.rule() {
+            // SAFETY: the sources hold the piece.
+            let left =
+                unsafe { custom.prepare(rule, &mut sources, &mut target, &mut self.progress.benches) }?;
+            sources.truncate(left);
+        }
+        let stage = task.fold.filter(|_| !matches!(job.rule(), Some(Rule::Function(_))));
+        let (kernels, data_type, op) = (terms.kernels, job.wire_type(), job.op);
+        let make_fold = || stage.map(|stage| kernels.fold(data_type, op, stage));
+        let (fold, bytes, ranks) = (make_fold(), count * written, executor.topology.size());
+        let streams =
+            terms.protocol.streams && matches!(task.target, Some(Place::Output(_))) && target == place;
+        let piece =
+            Piece { count, bytes, ranks, fold: fold.as_ref(), sources: &sources, target, streams, space };
+        let (ports, parts) = (&self.plan.sends[task.sends.clone()], executor.tuning.parts(bytes));
+        // SAFETY: each place holds the piece.
+        unsafe {
+            if parts > 1 {
+                let crew = &mut *executor.crew.lock().unwrap_or_else(PoisonError::into_inner);
+                if crew.is_none() {
+                    *crew =
+                        Some(Crew::hire(&executor.settings.work, executor.tuning.is_crowded_with_workers)?);
+                }
+                crew.iter_mut().for_each(|crew| piece.share(kernels, (crew, parts), widths, &make_fold));
+            } else if arrivals.iter().any(Arrival::is_mapped) {
+                piece.write(kernels);
+                piece.keep(kernels);
+            } else {
+                piece.carry(kernels, ports, label, self.links);
+                custom.finish(&piece, place);
+                return Ok(());
+            }
+            self.check_lenders(task, arrivals)?;
+            piece.send(ports, label, self.links);
+            custom.finish(&piece, place);
+        }
+        Ok(())
     }
 
     /// How far the other tasks of this rank let a task go, if it may move at all.
@@ -170,31 +241,12 @@ impl Turn<'_> {
         (limit > at).then_some(limit.min(length))
     }
 
+    /// Where element `at` of a place lies. In scratch, elements have this `width`.
     fn address(&mut self, place: Place, at: usize, width: usize) -> *mut u8 {
         let Place::Scratch(block) = place else {
-            return self.operation.job.address(place).wrapping_add(at * width);
+            return self.operation.job.address(place).wrapping_add(at * self.operation.job.width);
         };
         let index = block * self.scratch_window + at % self.scratch_window;
         self.progress.scratch.as_mut_ptr().cast::<u8>().wrapping_add(index * width)
-    }
-
-    /// Lends a task's source if that is worth it, and returns whether it is lent.
-    fn lend(&mut self, task: &Task, bytes: usize, label: Label) -> bool {
-        if !task.lendable || task.sends.len() > 1 || bytes < self.operation.terms.protocol.lend_from {
-            return false;
-        }
-        let source = self.operation.job.address(task.sources[0]);
-        self.progress.outflows[task.sends.start].lend(self.links, label.signature, source)
-    }
-
-    /// Reads elements `at..end` of a loan into a task's target. Only collectives that just copy make loans.
-    fn borrow(&mut self, task: &Task, loan: Arrival, at: usize, end: usize) -> bool {
-        assert!(task.fold.is_none() && task.sends.is_empty());
-        let width = self.operation.job.data_type.size();
-        let target = self.address(task.target.expect("a task has a destination"), at, width);
-        // SAFETY: `end` is within the target's block.
-        unsafe {
-            self.progress.inflows[task.receives.start].borrow(self.links, loan, target, (end - at) * width)
-        }
     }
 }

@@ -1,0 +1,58 @@
+//! A task's part in lending its source to peers, and in reading what they lend.
+
+use super::turn::{Outcome, Turn};
+use crate::executor::watch;
+use ccl_core::Result;
+use ccl_core::plan::Task;
+use ccl_transport::{Arrival, Label, Outflow};
+
+impl Turn<'_> {
+    /// Lends the `bytes` of a task's source if that is worth it, and returns whether they are lent.
+    pub fn lend(&mut self, task: &Task, bytes: usize, label: Label) -> bool {
+        let (job, protocol) = (self.operation.job, &self.operation.terms.protocol);
+        if !task.lendable || bytes < protocol.map_from.min(protocol.lend_from) {
+            return false;
+        }
+        let (flows, ports) =
+            (&mut self.progress.outflows[task.sends.clone()], &self.plan.sends[task.sends.clone()]);
+        let location = protocol.input_location.filter(|_| bytes >= protocol.map_from);
+        let location = location.map(|it| it.after(job.block(task.sources[0]).0));
+        flows[0].is_lent()
+            || location.is_some_and(|it| Outflow::lend_mapped(flows, ports, self.links, label, &it))
+            || flows.len() == 1
+                && bytes >= protocol.lend_from
+                && flows[0].lend(self.links, label.signature, job.address(task.sources[0]))
+    }
+
+    /// Reads the next `bytes` of a loan of ordinary memory to `target`. Only collectives that just copy make those.
+    pub fn borrow(&mut self, task: &Task, loan: Arrival, target: *mut u8, bytes: usize) -> bool {
+        assert!(task.fold.is_none() && task.sends.is_empty());
+        // SAFETY: the bytes are within the target's block.
+        unsafe { self.progress.inflows[task.receives.start].borrow(self.links, loan, target, bytes) }
+    }
+
+    /// Fails if what was just read of the `arrivals` may have changed meanwhile.
+    pub fn check_lenders(&self, task: &Task, arrivals: &[Arrival]) -> Result<()> {
+        let lenders =
+            self.plan.receives[task.receives.clone()].iter().zip(arrivals).filter(|(_, it)| it.is_mapped());
+        let quitter = lenders.map(|(port, _)| port.peer).find(|&peer| self.links.has_given_up(peer));
+        quitter.map_or(Ok(()), |peer| Err(watch::given_up(self.executor, self.operation, peer)))
+    }
+
+    /// Waits for a task's loans and receipts, and reopens the task if its receiver could not read all.
+    pub fn close(&mut self, index: usize, task: &Task) -> Outcome {
+        let (job, mut outcome) = (self.operation.job, Outcome::Closed);
+        for outflow in &mut self.progress.outflows[task.sends.clone()] {
+            let length = || job.block(task.extent).1;
+            match outflow.is_lent().then(|| outflow.settle(self.links).map(|bytes| bytes / job.width)) {
+                Some(Some(read)) if read < length() => {
+                    self.progress.positions[index] = read;
+                    return Outcome::Moved;
+                }
+                None | Some(Some(_)) if outflow.has_receipt(self.links) => {}
+                _ => outcome = Outcome::Blocked,
+            }
+        }
+        outcome
+    }
+}

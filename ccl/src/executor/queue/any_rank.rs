@@ -1,0 +1,67 @@
+//! Matching a receive from any rank with a sender. From then on it is a receive like any other.
+
+use super::Ticket;
+use crate::ANY_RANK;
+use crate::executor::watch::Watch;
+use crate::executor::{Executor, State};
+use crate::job::Job;
+use ccl_core::{Collective, Rank, Result};
+
+pub struct Unmatched {
+    pub job: Job,
+    pub ticket: Ticket,
+    pub watch: Watch,
+}
+
+impl State {
+    /// Returns whether anything changed.
+    pub(super) fn match_receives(&mut self, executor: &Executor, is_stalled: bool) -> Result<bool> {
+        self.links.take_in_all();
+        let (mut index, mut moved, mut claimed_tags) = (0, false, Vec::new());
+        while let Some(&Unmatched { job: Job { root, tag, .. }, .. }) = self.queue.unmatched.get(index) {
+            let is_first = !claimed_tags.contains(&tag);
+            let peer = if root == ANY_RANK && is_first {
+                self.sender(executor, tag)
+            } else {
+                is_first.then_some(root)
+            };
+            if let Some(peer) = peer {
+                let Unmatched { job, ticket, .. } = self.queue.unmatched.remove(index).expect("it is there");
+                if root == ANY_RANK {
+                    self.queue.tickets[ticket].source = Some(peer);
+                }
+                self.queue.line_up(Job { root: peer, ..job }, ticket);
+                moved = true;
+                continue;
+            }
+            let watch = &mut self.queue.unmatched[index].watch;
+            if is_first {
+                let made_room = (is_stalled || watch.is_stalled())
+                    && (0..executor.topology.size())
+                        .fold(false, |made, peer| self.links.make_room(peer) | made);
+                moved |= made_room;
+                // An earlier receive may hide the next message.
+                let is_hidden =
+                    self.queue.messages.keys().any(|&(kind, _, its)| (kind, its) == (Collective::Recv, tag));
+                if is_hidden {
+                    watch.pardon()
+                } else if !made_room {
+                    watch.note(false)?
+                }
+                claimed_tags.push(tag);
+            }
+            index += 1;
+        }
+        Ok(moved)
+    }
+
+    /// A peer whose next message with `tag` has come, and is meant for no earlier receive. Peers take turns.
+    fn sender(&self, executor: &Executor, tag: u32) -> Option<Rank> {
+        let size = executor.topology.size();
+        let first = self.queue.sweeps as usize % size;
+        (first..size).chain(0..first).find(|&peer| {
+            self.links.peek(peer, self.counters.next_from(peer, tag)).is_some()
+                && !self.queue.messages.contains_key(&(Collective::Recv, peer, tag))
+        })
+    }
+}
