@@ -5,8 +5,11 @@
 // These hold on every transport, and also for ranks that a launcher started.
 mod arguments;
 mod conformance;
+mod custom;
 mod flow;
+mod fusion;
 mod groups;
+mod requests;
 mod results;
 mod split;
 
@@ -19,6 +22,8 @@ mod joining;
 mod processes;
 mod resources;
 mod threads;
+mod windows;
+mod workers;
 
 mod outage;
 mod shared_memory;
