@@ -1,0 +1,4 @@
+//! Trace files.
+
+#[expect(dead_code, reason = "nothing writes a file yet")]
+mod format;
