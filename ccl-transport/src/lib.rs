@@ -43,6 +43,7 @@ pub use net::Want;
 pub use observe::{Condition, Observation, Observed, ObservedRank, observe};
 pub use roster::activity::Activity;
 pub use roster::{PeerState, Posting, Roster};
+pub use service::ClockReading;
 pub use shm::Doorbell;
 pub use store::Store;
 pub use worker::spawn_masked;

@@ -5,7 +5,7 @@ use super::{PeerState, Roster};
 use crate::machine::host_name;
 use crate::net::TRAIL_OF_FAILED;
 use crate::process;
-use crate::service::{Fate, Service, Word};
+use crate::service::{ClockReading, Fate, Service, Word};
 use ccl_core::{Error, Rank};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
@@ -24,6 +24,12 @@ pub fn retell(error: Error, peer: Rank, origin: u16, context: u16) -> Error {
 }
 
 impl Roster {
+    /// What the clocks of a few ranks on other hosts have shown since this was last called. It asks them again,
+    /// and never waits.
+    pub fn read_clocks(&self) -> Vec<ClockReading> {
+        self.family.service.as_ref().map_or_else(Vec::new, |service| service.read_clocks())
+    }
+
     /// The service, if only it knows of `peer`, and its number for that.
     pub(super) fn service_for(&self, peer: Rank) -> Option<(&Service, Rank)> {
         let link_rank = self.link_rank(peer);

@@ -34,6 +34,8 @@ pub struct Contact {
     pub parked: Option<UnboundedReceiver<Outgoing>>,
     /// By context, when each question was put that the peer has yet to answer.
     pub asked: HashMap<u16, Instant>,
+    /// When it was asked for the time, if it has yet to answer, and how many such questions were left.
+    pub timed: Option<(u64, u8)>,
     backlog: VecDeque<Note>,
     /// The bytes of news that each end has yet to confirm.
     unheard: usize,
@@ -47,6 +49,7 @@ impl Contact {
             queue,
             parked: Some(parked),
             asked: HashMap::new(),
+            timed: None,
             backlog: VecDeque::new(),
             unheard: 0,
             unconfirmed: 0,

@@ -27,6 +27,7 @@ fn damaged_notes() {
         Note::News(5, News::Within(300, Item::Left { finished: 3 })),
         Note::Answer(1, Activity::default(), 9),
         Note::Question(1),
+        Note::Time(u64::MAX),
     ];
     fuzz::message(&seeds, 20_000, |note| match note {
         Note::News(rank, news) => {
@@ -35,6 +36,6 @@ fn damaged_notes() {
             _ = (bulletin.word_of(rank, 0), bulletin.losses().count(), bulletin.digest().count());
         }
         Note::Answer(_, activity, _) => _ = activity.to_string(),
-        Note::Question(_) | Note::Heard => {}
+        Note::Question(_) | Note::Heard | Note::TimeWanted | Note::Time(_) => {}
     });
 }

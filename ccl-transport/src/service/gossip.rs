@@ -168,6 +168,8 @@ impl Switchboard {
         match note {
             Note::News(rank, news) => self.spread(rank, news, None),
             Note::Heard => {}
+            Note::TimeWanted => _ = on_line(&mut |it| it.tell_now(Note::Time(super::clocks::now()), None)),
+            Note::Time(shown) => self.hear_time(peer, shown),
             Note::Question(context) => {
                 // In this order, the count covers all that the finished calls sent.
                 let farewell = self.own_up(context);

@@ -6,6 +6,7 @@
 
 mod alarm;
 mod bulletin;
+mod clocks;
 mod contact;
 #[cfg(test)]
 mod fuzz;
@@ -15,6 +16,7 @@ mod news;
 
 pub use alarm::Alarm;
 pub use bulletin::Word;
+pub use clocks::ClockReading;
 pub use news::Fate;
 
 use crate::directory::Directory;
@@ -29,7 +31,7 @@ use bulletin::Bulletin;
 use ccl_core::{Error, ErrorKind, Rank, RankList, Result};
 use lines::{Line, Switchboard};
 use news::{Item, News};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpStream;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -56,6 +58,7 @@ enum Command {
     Ask(Rank, u16),
     Survey(u16, u32),
     Withdraw(u16),
+    ReadClocks,
     /// The sender is dropped once the news is written.
     Announce(Box<News>, mpsc::Sender<()>),
 }
@@ -85,6 +88,7 @@ struct Board {
     deliveries: Vec<Delivery>,
     /// The neighbours in the graph that are not connected yet.
     unmet: BTreeSet<Rank>,
+    clocks: BTreeMap<Rank, ClockReading>,
 }
 
 /// The bulletin, which the thread can't change meanwhile.
@@ -147,6 +151,7 @@ impl Service {
                         Command::Ask(peer, context) => switchboard.ask(peer, context),
                         Command::Survey(context, number) => switchboard.take_part(context, number),
                         Command::Withdraw(context) => switchboard.withdraw(context),
+                        Command::ReadClocks => switchboard.read_clocks(),
                         Command::Announce(news, written) => switchboard.announce(*news, written),
                     }
                 }

@@ -59,6 +59,9 @@ pub enum Note {
     Question(u16),
     /// What the rank is doing there, and how many packets it has sent in all to the one that asked.
     Answer(u16, #[serde(with = "as_bytes")] Activity, u32),
+    TimeWanted,
+    /// What the rank's monotonic clock shows.
+    Time(u64),
 }
 
 impl Message for Note {}
