@@ -101,6 +101,7 @@ fn effective(settings: &Settings) -> Map<String, Value> {
     };
     values.insert("CCL_SINGLE_COPY".into(), single_copy);
     values.insert("CCL_TRACE".into(), json!(settings.trace.as_ref().map(|path| path.to_string_lossy())));
+    values.insert("CCL_TRACE_SIZE".into(), json!(settings.trace_bytes));
     let work = &settings.work;
     let work_values = [
         ("CCL_WORKER_COUNT", json!(work.workers)),

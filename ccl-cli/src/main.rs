@@ -6,6 +6,7 @@ mod info;
 mod launch;
 mod output;
 mod status;
+mod trace;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -22,6 +23,9 @@ enum Command {
     Explain(explain::Arguments),
     /// Show what the ranks of your jobs on this host are doing, and who is holding up whom
     Status(status::Arguments),
+    /// Find out from a job's traces which rank holds it back, or put them on one timeline
+    #[command(subcommand)]
+    Trace(trace::Arguments),
     /// Show the CPU, kernels, transports and settings
     Info(info::Arguments),
 }
@@ -32,6 +36,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Status(arguments) => status::run(&arguments),
+        Command::Trace(arguments) => trace::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

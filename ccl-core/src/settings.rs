@@ -56,6 +56,8 @@ pub struct Settings {
     pub work: WorkSettings,
     /// `CCL_TRACE`: the folder for trace files.
     pub trace: Option<PathBuf>,
+    /// `CCL_TRACE_SIZE`: the most bytes in one process's trace file. With `None` the library decides.
+    pub trace_bytes: Option<usize>,
     /// The `CCL_*` names that were given and mean nothing here.
     pub ignored: Vec<String>,
 }
@@ -89,6 +91,11 @@ impl Settings {
             "LOG_LEVEL" => self.log_level = value.parse().or(Err("error, warn, info, debug or trace"))?,
             "LOG_FILE" => self.log_file = Some(value.into()),
             "TRACE" => self.trace = Some(value.into()),
+            "TRACE_SIZE" => {
+                let bytes = parse_size::Config::new().with_binary().parse_size(value).ok();
+                let bytes = bytes.filter(|bytes| (64 << 10..=16 << 30).contains(bytes));
+                self.trace_bytes = Some(bytes.ok_or("a size from 64K to 16G")? as usize);
+            }
             "TIMEOUT" => self.timeout = Some(seconds(value).ok_or("a number of seconds above 0")?),
             "SINGLE_COPY" => {
                 self.single_copy_from = match &*value.to_lowercase() {
@@ -180,6 +187,7 @@ mod tests {
             ("CCL_TIMEOUT", "-1", "seconds"),
             ("CCL_TIMEOUT", "nan", "seconds"),
             ("CCL_TIMEOUT", "0", "seconds"),
+            ("CCL_TRACE_SIZE", "64", "64K to 16G"),
             ("CCL_SINGLE_COPY", "0", "auto, off"),
             ("CCL_WORKER_COUNT", "0", "1 to 255"),
             ("CCL_WORKER_AFFINITY", "3-1", "auto"),

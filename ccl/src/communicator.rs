@@ -4,6 +4,7 @@ use crate::Call;
 use crate::executor::{self, Executor, Lease, Until, worker};
 use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
+use crate::trace::Joining;
 use ccl_core::{Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Settings, Topology};
 use ccl_transport::fabric::mpi::Mpi;
 use ccl_transport::{Hooks, UniqueId};
@@ -70,6 +71,17 @@ impl Communicator {
         settings: &Settings,
         interrupt: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Self> {
+        Self::join_from(Joining::now(None), device, id, (rank, size), settings, interrupt)
+    }
+
+    fn join_from(
+        joining: Joining,
+        device: Option<&Device>,
+        id: &UniqueId,
+        (rank, size): (Rank, usize),
+        settings: &Settings,
+        interrupt: Option<&dyn Fn() -> Result<()>>,
+    ) -> Result<Self> {
         Self::check_place(device, rank, size)?;
         worker::check_cpus(&settings.work)?;
         let mut settings = settings.clone();
@@ -80,7 +92,9 @@ impl Communicator {
         let warnings = log.clone();
         let warn = Arc::new(move |line: String| warnings.write(LogLevel::Warn, line));
         let membership = ccl_transport::join(id, rank, size, settings, &Hooks { warn, interrupt })?;
-        let executor = Arc::new(Executor::new(membership, rank, settings, log)?);
+        let mut executor = Executor::new(membership, rank, settings, log)?;
+        executor.start_tracing(joining);
+        let executor = Arc::new(executor);
         let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
         Ok(Self {
             gpu: device.map(attach).transpose()?,
@@ -112,7 +126,8 @@ impl Communicator {
         let mut settings = self.executor.settings.clone();
         settings.timeout = self.executor.timeout();
         let interrupt = || self.check_wanted().and_then(|()| interrupt.map_or(Ok(()), |check| check()));
-        Self::join_unless(self.device(), id, rank, size, &settings, Some(&interrupt))
+        let joining = Joining::now(Some(&self.executor.tracer));
+        Self::join_from(joining, self.device(), id, (rank, size), &settings, Some(&interrupt))
     }
 
     /// Joins the other processes that `ccl run`, mpirun, torchrun or srun started. Each time that all call it,

@@ -42,6 +42,7 @@ mod reduction;
 mod request;
 mod split;
 pub mod status;
+pub mod trace;
 mod tuning;
 mod window;
 

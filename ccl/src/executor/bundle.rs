@@ -13,6 +13,7 @@ use super::{Executor, Ticket};
 use crate::Call;
 use crate::call::Lengths;
 use crate::job::{Job, Region};
+use crate::trace::{self, Entry, Facts, Flags};
 use ccl_core::{Algorithm, Collective, DataType, Op, Rank};
 use ccl_device::cpu::Targets;
 use ccl_transport::{Arrival, Channel, Label, Links};
@@ -32,6 +33,8 @@ pub struct Bundle {
     whole: Option<Box<Pipeline>>,
     /// How many members have finished, and their elements.
     delivered: (usize, usize),
+    /// By member, as far as any is traced.
+    pub entries: Vec<Option<Entry>>,
 }
 
 // SAFETY: the members' buffers stay borrowed until they have finished, whichever thread sees to that.
@@ -104,7 +107,16 @@ impl Bundle {
         let mut members = Vec::with_capacity(MOST_CALLS / 8);
         members.push(member);
         let (elements, outputs) = (member.count.into(), member.range(member.output));
-        Self { kind, members, elements, outputs, packed: Vec::new(), whole: None, delivered: (0, 0) }
+        Self {
+            kind,
+            members,
+            elements,
+            outputs,
+            packed: Vec::new(),
+            whole: None,
+            delivered: (0, 0),
+            entries: Vec::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -137,6 +149,30 @@ impl Bundle {
         self.members[first..].iter_mut().for_each(|member| member.ticket = ticket);
     }
 
+    /// Gives the call that was added last its entry.
+    #[inline]
+    pub fn trace_last(&mut self, entry: Option<Entry>) {
+        if entry.is_some() {
+            self.entries.resize_with(self.len() - 1, || None);
+            self.entries.push(entry);
+        }
+    }
+
+    #[cold]
+    fn trace_start(&mut self, executor: &Executor, first: u64) {
+        let (time, algorithm) = (Some(trace::now()), self.kind.algorithm);
+        let flags = if self.len() > 1 { Flags::FUSED } else { Flags::empty() };
+        for ((entry, member), number) in self.entries.iter_mut().zip(&self.members).zip(first..) {
+            let Some(entry) = entry else { continue };
+            entry.mark(flags);
+            executor.trace_start(
+                entry,
+                Facts { number, bytes: member.bytes.into(), algorithm, peer: 0, tag: 0 },
+                time,
+            );
+        }
+    }
+
     /// Packs the calls, of which the first has this number, and starts them.
     pub fn start(
         &mut self,
@@ -146,6 +182,9 @@ impl Bundle {
         progress: Progress,
         links: &mut Links,
     ) -> Pipeline {
+        if !self.entries.is_empty() {
+            self.trace_start(executor, number);
+        }
         self.packed.reserve_exact(self.elements * self.kind.data_type.size());
         self.members.iter().fold(self.packed.as_mut_ptr(), |to, member| {
             // SAFETY: the input is borrowed, and the members' bytes add up to what was reserved.
@@ -184,6 +223,10 @@ impl Bundle {
             each(member.ticket);
         }
         self.delivered = (first + calls, start);
+        let mut time = None;
+        for mut entry in self.entries.iter_mut().skip(first).take(calls).filter_map(Option::take) {
+            executor.tracer.finish(&mut entry, &executor.roster, *time.get_or_insert_with(trace::now));
+        }
         calls
     }
 
@@ -225,6 +268,7 @@ impl Bundle {
             output,
             in_place: true,
             is_direct: false,
+            trace: None,
         }
     }
 

@@ -144,6 +144,7 @@ impl Executor {
             Ok(mut state) => {
                 self.roster.post_failure(&error);
                 report(&error);
+                state.queue.trace_failure(self);
                 state.failure.insert(error).clone()
             }
             Err(earlier) => earlier,

@@ -21,6 +21,7 @@ mod queue;
 mod recipes;
 mod straight;
 mod submit;
+mod traced;
 mod watch;
 pub mod worker;
 
@@ -32,6 +33,7 @@ pub use worker::Lease;
 use crate::job::Job;
 use crate::log::Log;
 use crate::reduction::Rule;
+use crate::trace::{self, Tracer};
 use crate::tuning::Tuning;
 use crate::{ANY_RANK, Call};
 use ccl_algo::Selection;
@@ -71,6 +73,7 @@ pub struct Executor {
     timeout: Mutex<Option<Duration>>,
     pub log: Arc<Log>,
     pub roster: Roster,
+    pub tracer: Tracer,
     state: Lock<State>,
     /// How many threads are driving the queue.
     drivers: AtomicUsize,
@@ -145,6 +148,7 @@ impl Executor {
             settings,
             log,
             roster,
+            tracer: Tracer::default(),
             state,
             drivers: AtomicUsize::new(0),
             worker: Worker::default(),
@@ -239,6 +243,11 @@ impl Executor {
             _ => state.counters.start_job(&job, signature, &self.roster),
         };
         let terms = Terms::new(self, &job, algorithm, number);
+        if let Some(mut entry) = job.trace.take() {
+            let time = matches!(start, Start::Queued(_)).then(trace::now);
+            self.trace_start(&mut entry, job.facts(algorithm, terms.number), time);
+            job.trace = Some(entry);
+        }
         let mut run_straight = |recipe: &mut Recipe, patience| {
             recipe.compile(plan, Operation { job: &job, terms: &terms }, &state.links);
             // SAFETY: the recipe was compiled for these very buffers.
@@ -284,6 +293,9 @@ impl State {
     fn retire(&mut self, executor: &Executor, job: Job, number: u64) {
         if !job.collective.is_point_to_point() {
             self.counters.finish(number, 1, &executor.roster);
+        }
+        if let Some(mut entry) = job.trace {
+            executor.trace_end(&mut entry, true);
         }
         for mut starts in [job.input.starts, job.output.starts] {
             if starts.capacity() > 0 && self.spare_starts.len() < 2 {

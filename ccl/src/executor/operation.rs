@@ -18,6 +18,7 @@ pub struct Terms {
     /// Counted from 0, among the collectives or among the messages between two ranks.
     pub number: u64,
     pub channel: Channel,
+    pub algorithm: Algorithm,
     /// What its messages carry, and what the roster says. They differ for a bundle, which posts its first call.
     pub signature: Signature,
     pub posted: Signature,
@@ -42,7 +43,7 @@ impl Terms {
     ) -> Self {
         let (signature, protocol) = (job.signature(algorithm), executor.tuning.protocol(job, algorithm));
         let kernels = executor.kernels_for(job.data_type);
-        Self { number, channel, signature, posted: signature, kernels, protocol }
+        Self { number, channel, algorithm, signature, posted: signature, kernels, protocol }
     }
 }
 

@@ -11,7 +11,7 @@ use super::piece::{self, Piece};
 use arrayvec::ArrayVec;
 use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
-use ccl_core::{DataType, Op, Signature, Stage, Topology};
+use ccl_core::{Algorithm, DataType, Op, Signature, Stage, Topology};
 use ccl_device::cpu::Kernels;
 use ccl_transport::{Arrival, Channel, Label, Links, Want};
 use std::ptr::{null, null_mut};
@@ -48,6 +48,9 @@ pub struct Recipe {
     /// Whether the steps are all the plan's tasks.
     is_whole: bool,
     pub signature: Signature,
+    /// What a trace says of the call.
+    pub algorithm: Algorithm,
+    pub bytes: usize,
     data_type: DataType,
     op: Op,
     kernels: Kernels,
@@ -120,6 +123,8 @@ impl Recipe {
             steps: ArrayVec::new(),
             is_whole: false,
             signature: Signature::default(),
+            algorithm: Algorithm::Flat,
+            bytes: 0,
             data_type: DataType::U8,
             op: Op::Sum,
             kernels,
@@ -134,6 +139,7 @@ impl Recipe {
         );
         self.is_whole = self.steps.len() == plan.tasks.len();
         (self.signature, self.kernels) = (operation.terms.signature, operation.terms.kernels);
+        (self.algorithm, self.bytes) = (operation.terms.algorithm, operation.job.longer_bytes());
         (self.data_type, self.op) = (operation.job.data_type, operation.job.op);
     }
 

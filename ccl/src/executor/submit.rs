@@ -6,8 +6,9 @@ use super::queue::Work;
 use super::recipes::Key;
 use super::{Executor, Start, State, Ticket, Until, drive};
 use crate::job::Job;
+use crate::trace::{Entry, Facts};
 use crate::{ANY_RANK, Call};
-use ccl_core::{ErrorKind, Priority, Result};
+use ccl_core::{Algorithm, ErrorKind, Priority, Result};
 use std::iter::once;
 
 /// Whether a call's caller waits for it at once.
@@ -49,19 +50,33 @@ impl Executor {
     /// Runs a call to its end.
     #[inline]
     pub fn run(&self, call: &Call) -> Result<()> {
-        self.submit(call, Mode::Blocking)?.map_or(Ok(()), |ticket| self.wait(ticket))
+        if self.tracer.is_on() {
+            return self.run_traced(call);
+        }
+        self.submit_untraced(call, Mode::Blocking)?.map_or(Ok(()), |ticket| self.wait(ticket))
     }
 
     #[inline(never)]
-    fn wait(&self, ticket: Ticket) -> Result<()> {
+    pub(super) fn wait(&self, ticket: Ticket) -> Result<()> {
         let outcome = drive(once((self, Some(ticket))), Until::Finished);
         self.release(ticket);
         outcome.map(drop)
     }
 
     /// Starts a call. Returns a ticket unless it has finished.
-    #[inline(never)]
+    #[inline]
     pub fn submit(&self, call: &Call, mode: Mode) -> Result<Option<Ticket>> {
+        if self.tracer.is_on() { self.submit_traced(call, mode) } else { self.submit_untraced(call, mode) }
+    }
+
+    #[inline(never)]
+    fn submit_untraced(&self, call: &Call, mode: Mode) -> Result<Option<Ticket>> {
+        self.submit_as(call, mode, None)
+    }
+
+    /// It is compiled with an entry and without, so that tracing leaves no trace in the latter.
+    #[inline(always)]
+    pub(super) fn submit_as(&self, call: &Call, mode: Mode, entry: Option<Entry>) -> Result<Option<Ticket>> {
         if self.roster.has_bad_news() {
             self.check_news(call)?;
         }
@@ -71,15 +86,21 @@ impl Executor {
         let is_usual =
             queue.admits(collective, peer, 0) && (mode == Mode::Blocking || !self.holds_for_fusion());
         let Some((recipe, bases)) = recipes.find(&Key::new(call), call).filter(|_| is_usual) else {
-            return self.submit_job(guard, call, mode, Start::Called(call));
+            return self.submit_job(guard, call, mode, Start::Called(call), entry.map(Box::new));
         };
         let (number, channel) = counters.start(collective, peer, recipe.signature, &self.roster);
         // SAFETY: `find` compared the buffers with those that the recipe was compiled for.
         if let Some(finished) = unsafe { recipe.run(bases, channel, links, self.patience) } {
-            return self.submit_job(guard, call, mode, Start::Stopped((number, channel), finished));
+            let start = Start::Stopped((number, channel), finished);
+            return self.submit_job(guard, call, mode, start, entry.map(Box::new));
         }
         if !collective.is_point_to_point() {
             counters.finish(number, 1, &self.roster);
+        }
+        if let Some(mut entry) = entry {
+            let (bytes, algorithm) = (recipe.bytes, recipe.algorithm);
+            self.trace_start(&mut entry, Facts { number, bytes, algorithm, peer, tag: 0 }, None);
+            self.trace_end(&mut entry, true);
         }
         Ok(None)
     }
@@ -96,24 +117,29 @@ impl Executor {
         call: &Call,
         mode: Mode,
         start: Start,
+        mut trace: Option<Box<Entry>>,
     ) -> Result<Option<Ticket>> {
         if mode == Mode::Asynchronous
             && self.holds_for_fusion()
             && let Some(candidate) = Candidate::new(self, call)
         {
-            return Ok(Some(state.hold(self, candidate)));
+            return Ok(Some(state.hold(self, candidate, trace.map(|entry| *entry))));
         }
         let job = state.check(self, call)?;
         let Some(direct) = self.direct.as_ref().filter(|it| mode == Mode::Blocking && it.takes(&job)) else {
             let priority = if mode == Mode::Asynchronous { self.priority(&state, &job, call) } else { 0 };
-            return Ok(state.enter(self, job, start, priority));
+            return Ok(state.enter(self, Job { trace, ..job }, start, priority));
         };
         let barrier = Job { is_direct: true, ..state.check(self, call)? };
+        let facts = job.facts(Algorithm::Direct, state.counters.next_collective());
+        trace.iter_mut().for_each(|entry| self.trace_start(entry, facts, None));
         let ticket = state.enter(self, barrier, start, 0);
         drop(state);
-        ticket.into_iter().try_for_each(|ticket| self.wait(ticket))?;
+        let waited = ticket.into_iter().try_for_each(|ticket| self.wait(ticket));
         // SAFETY: that was its barrier.
-        match unsafe { direct.run(&job) } {
+        let outcome = waited.and_then(|()| unsafe { direct.run(&job) });
+        trace.iter_mut().for_each(|entry| self.trace_end(entry, outcome.is_ok()));
+        match outcome {
             Err(error) if error.kind() != ErrorKind::InvalidArgument => Err(self.fail(error)),
             outcome => outcome.map(|()| None),
         }
@@ -130,7 +156,10 @@ impl Executor {
     }
 
     /// Queues a batch's calls in order, and starts none.
-    pub fn submit_batch(&self, Batch(works): Batch) -> Result<Ticket> {
+    pub fn submit_batch(&self, Batch(mut works): Batch) -> Result<Ticket> {
+        if self.tracer.is_on() {
+            self.trace_batch(&mut works);
+        }
         let mut state = self.lock()?;
         let ticket = state.queue.tickets.issue();
         works.into_iter().for_each(|work| state.push(self, work, 0, ticket));
@@ -167,17 +196,22 @@ impl State {
     }
 
     /// Queues a call in a bundle, which starts once any thread drives.
-    fn hold(&mut self, executor: &Executor, candidate: Candidate) -> Ticket {
+    fn hold(&mut self, executor: &Executor, candidate: Candidate, entry: Option<Entry>) -> Ticket {
         let ticket = self.queue.tickets.issue();
         self.queue.tickets[ticket].is_held = true;
         let bundle = self.queue.bundle_before(self.counters.next_collective());
         match bundle.and_then(|bundle| bundle.add(executor, candidate).then_some(bundle)) {
             Some(bundle) => {
                 bundle.assign(bundle.len() - 1, ticket);
+                bundle.trace_last(entry);
                 self.counters.reserve(1);
                 self.queue.tickets.add(ticket, 1);
             }
-            None => self.push(executor, Work::Bundle(Bundle::new(candidate)), 0, ticket),
+            None => {
+                let mut bundle = Bundle::new(candidate);
+                bundle.trace_last(entry);
+                self.push(executor, Work::Bundle(bundle), 0, ticket);
+            }
         }
         ticket
     }

@@ -28,6 +28,7 @@ pub use ccl_device::gpu::{Description, Device, Event, Graph, Memory, Stream, Str
 
 use crate::Call;
 use crate::executor::Executor;
+use crate::trace::{Entry, Flags};
 use ccl_algo::Selection;
 use ccl_core::{Error, ErrorKind, Result};
 use ccl_device::gpu::{self, Export, Geometry, Mesh, Queue};
@@ -54,6 +55,7 @@ pub(crate) struct Attachment {
 pub(crate) struct Batch {
     queues: Vec<(Queue, VecDeque<gpu::Call>)>,
     streams: Vec<StreamHandle>,
+    entries: Vec<Entry>,
 }
 
 impl Attachment {
@@ -97,6 +99,11 @@ impl Attachment {
         }
         let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
         let plan = self.executor.plan(&mut job, algorithm)?;
+        if self.executor.tracer.is_on() {
+            let mut entry = Entry::new(job.collective, Flags::ENQUEUED, self.executor.tracer.pulse());
+            self.executor.trace_start(&mut entry, job.facts(algorithm, 0), None);
+            batch.entries.push(entry);
+        }
         let Some((queue, call)) = lower::lower(&job, &plan, algorithm) else { return Ok(()) };
         match batch.queues.iter_mut().find(|(known, _)| *known == queue) {
             Some((_, calls)) => calls.push_back(call),
@@ -110,12 +117,13 @@ impl Attachment {
 
     /// # Safety
     /// The batch's calls must meet the terms of [`Communicator::enqueue`](crate::Communicator::enqueue).
-    pub unsafe fn launch(&self, Batch { queues, streams }: Batch) -> Result<()> {
-        if queues.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the caller vouches for the streams and the memory. Peers would wait for a call that is lost.
-        unsafe { self.mesh().launch(&streams, queues) }.map_err(|error| self.executor.fail(error))
+    pub unsafe fn launch(&self, Batch { queues, streams, mut entries }: Batch) -> Result<()> {
+        // SAFETY: the caller vouches for the streams and the memory.
+        let launch = |queues| unsafe { self.mesh().launch(&streams, queues) };
+        let outcome = if queues.is_empty() { Ok(()) } else { launch(queues) };
+        entries.iter_mut().for_each(|entry| self.executor.trace_end(entry, outcome.is_ok()));
+        // Peers would wait for a call that is lost.
+        outcome.map_err(|error| self.executor.fail(error))
     }
 
     /// Waits for the calls enqueued so far, apart from those in graphs.

@@ -130,6 +130,7 @@ impl Job {
             output,
             in_place,
             is_direct: false,
+            trace: None,
         })
     }
 }

@@ -4,6 +4,7 @@ mod check;
 
 use crate::CustomOp;
 use crate::reduction::Rule;
+use crate::trace::Entry;
 use ccl_core::plan::Variant;
 use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, Collective, DataType, Op, Rank, Signature};
@@ -27,6 +28,7 @@ pub struct Job {
     pub in_place: bool,
     /// Whether it is only the barrier before MPI runs the call.
     pub is_direct: bool,
+    pub trace: Option<Box<Entry>>,
 }
 
 // SAFETY: its buffers stay borrowed until it has finished, whichever thread sees to that.

@@ -7,8 +7,9 @@ mod turn;
 use super::Executor;
 use super::operation::{Operation, Terms};
 use crate::job::Job;
+use crate::trace::Entry;
 use ccl_core::plan::{Plan, Port};
-use ccl_core::{Rank, Result};
+use ccl_core::{Rank, Result, Topology};
 use ccl_transport::{Inflow, Links, Outflow};
 use std::sync::Arc;
 use turn::{Outcome, Turn};
@@ -195,6 +196,31 @@ impl Pipeline {
     pub fn awaited(&self, links: &Links, mut each: impl FnMut(Rank)) {
         self.awaited_by_tasks(links, &mut each);
         self.operation().unsent(links, each);
+    }
+
+    /// The rank on another host that it stands still for, unless there are such on several hosts.
+    pub fn holdup(&self, links: &Links, topology: &Topology) -> Option<Rank> {
+        let silent_in = |&task: &usize| {
+            let ports = self.plan.tasks[task]
+                .receives
+                .clone()
+                .filter(|&it| !self.progress.inflows[it].has_come(links));
+            Vec::from_iter(
+                ports.map(|port| self.plan.receives[port].peer).filter(|&peer| links.is_remote(peer)),
+            )
+        };
+        // Later tasks' sources may only be waiting for the same rank.
+        let mut peers =
+            self.progress.open.iter().map(silent_in).find(|it| !it.is_empty()).unwrap_or_default();
+        if peers.is_empty() {
+            self.awaited(links, |peer| peers.extend(links.is_remote(peer).then_some(peer)));
+        }
+        let first = *peers.first()?;
+        peers.iter().all(|&peer| topology.host_of(peer) == topology.host_of(first)).then_some(first)
+    }
+
+    pub fn trace(&mut self) -> &mut Option<Box<Entry>> {
+        &mut self.job.trace
     }
 
     fn awaited_by_tasks(&self, links: &Links, mut each: impl FnMut(Rank)) {

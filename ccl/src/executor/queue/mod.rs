@@ -7,6 +7,7 @@ mod any_rank;
 mod order;
 mod sweep;
 mod tickets;
+mod traced;
 
 pub use tickets::{Stub, Ticket};
 

@@ -149,6 +149,9 @@ impl State {
 
     /// Finds out why the calls wait. A caller that is about to sleep says how long it has `waited`.
     pub fn look(&mut self, executor: &Executor, waited: Option<Duration>) -> Findings {
+        if executor.tracer.is_on() {
+            self.queue.trace_look(executor, &self.links);
+        }
         let (mut findings, queue) = (Findings::new(waited.is_some()), &mut self.queue);
         queue.last_patrol = Instant::now();
         for Running { pipeline, ticket, watch, .. } in &mut queue.running {

@@ -1,0 +1,68 @@
+//! Telling the tracer of an executor's calls. Nothing here runs unless that is on.
+
+use super::queue::Work;
+use super::{Executor, Mode, Ticket};
+use crate::Call;
+use crate::job::Job;
+use crate::trace::{Entry, Facts, Flags, Joining, Membership, Tracer, now};
+use ccl_core::{Algorithm, Collective, Result};
+
+impl Executor {
+    pub fn start_tracing(&mut self, joining: Joining) {
+        let network = self.state.lock().links.network().map(String::from);
+        let membership =
+            Membership { rank: self.rank, topology: &self.topology, roster: &self.roster, network };
+        self.tracer = Tracer::new(joining, membership, &self.settings, &self.log);
+    }
+
+    #[inline(never)]
+    pub(super) fn run_traced(&self, call: &Call) -> Result<()> {
+        let entry = Entry::new(call.shape.collective, Flags::empty(), self.tracer.pulse());
+        let _within = (!entry.span.is_none()).then(|| entry.span.clone().entered());
+        self.submit_as(call, Mode::Blocking, Some(entry))?.map_or(Ok(()), |ticket| self.wait(ticket))
+    }
+
+    #[inline(never)]
+    pub(super) fn submit_traced(&self, call: &Call, mode: Mode) -> Result<Option<Ticket>> {
+        self.submit_as(
+            call,
+            mode,
+            Some(Entry::new(call.shape.collective, Flags::QUEUED, self.tracer.pulse())),
+        )
+    }
+
+    #[cold]
+    pub(super) fn trace_batch(&self, works: &mut [Work]) {
+        let time = self.tracer.pulse();
+        let entry = |collective| Entry::new(collective, Flags::QUEUED, time);
+        for work in works {
+            match work {
+                Work::Job(job) => job.trace = Some(Box::new(entry(job.collective))),
+                Work::Bundle(it) => {
+                    it.entries = (0..it.len()).map(|_| Some(entry(Collective::Allreduce))).collect()
+                }
+            }
+        }
+    }
+
+    /// `time` is when it starts, if it has waited for its turn.
+    #[inline(always)]
+    pub fn trace_start(&self, entry: &mut Entry, facts: Facts, time: Option<u64>) {
+        self.tracer.start(entry, facts, &self.topology, self.rank, time);
+    }
+
+    #[inline(always)]
+    pub fn trace_end(&self, entry: &mut Entry, has_succeeded: bool) {
+        if has_succeeded { self.tracer.finish(entry, &self.roster, now()) } else { self.tracer.fail(entry) }
+    }
+}
+
+impl Job {
+    pub fn longer_bytes(&self) -> usize {
+        self.input.total.max(self.output.total) * self.width
+    }
+
+    pub fn facts(&self, algorithm: Algorithm, number: u64) -> Facts {
+        Facts { number, bytes: self.longer_bytes(), algorithm, peer: self.root, tag: self.tag }
+    }
+}
