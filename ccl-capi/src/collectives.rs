@@ -1,7 +1,9 @@
 //! Collectives, messages and groups.
 
 use super::codes::{self, Status, guard};
-use ccl_boundary::{Request, arguments, group};
+use super::operations;
+use ccl::Op;
+use ccl_boundary::{Manner, Request, Result, arguments, group};
 use std::ffi::c_void;
 
 /// Buffers are in host memory, so the stream is ignored. Never inlined, so that all functions share one copy of
@@ -11,12 +13,31 @@ use std::ffi::c_void;
 /// As for [`Request::run`].
 #[inline(never)]
 unsafe fn submit(request: &Request, _stream: *mut c_void) -> Status {
-    guard(request.function, || {
-        let (data_type, op) =
-            (codes::data_type(request.datatype)?, arguments::op(request.op, "onecclRedOp_t")?);
-        // SAFETY: This function has the same terms.
-        unsafe { request.run(data_type, op) }
-    })
+    // SAFETY: This function has the same terms.
+    guard(request.function, || unsafe { make(request, Manner::default()) })
+}
+
+/// # Safety
+/// As for [`Request::run`].
+#[inline(always)]
+pub unsafe fn make(request: &Request, manner: Manner) -> Result {
+    #[cold]
+    #[inline(never)]
+    unsafe fn with_custom_op(request: &Request, manner: Manner) -> Result {
+        let data_type = codes::data_type(request.datatype)?;
+        // SAFETY: The terms are those of `make`, and the headers bind the caller to keep a scalar valid.
+        unsafe {
+            let custom = operations::find(request.op, request.comm, data_type)?;
+            request.run(data_type, Op::Sum, Manner { custom: Some(&custom), ..manner })
+        }
+    }
+    // SAFETY: This function has the same terms.
+    unsafe {
+        match arguments::built_in_op(request.op) {
+            Some(op) => request.run(codes::data_type(request.datatype)?, op, manner),
+            None => with_custom_op(request, manner),
+        }
+    }
 }
 
 ccl_boundary::calls! {

@@ -1,11 +1,15 @@
 //! Querying and ending communicators.
 
 use super::codes::{Status, guard};
-use ccl_boundary::{Failure, Handle, Out, arguments};
+use super::{memory, operations, windows};
+use ccl_boundary::{Failure, Handle, NO_RANK, Out, arguments};
+use std::cell::Cell;
 use std::ffi::c_int;
 
-/// The former rank of one that has none.
-pub const NO_RANK: c_int = -1;
+thread_local! {
+    /// What `onecclSetDevice` was last given.
+    pub static DEVICE: Cell<c_int> = const { Cell::new(0) };
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn onecclCommAbort(comm: Handle) -> Status {
@@ -19,7 +23,27 @@ extern "C" fn onecclCommFinalize(comm: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn onecclCommDestroy(comm: Handle) -> Status {
-    guard("onecclCommDestroy", || comm.destroy())
+    guard("onecclCommDestroy", || {
+        comm.destroy()?;
+        windows::WINDOWS.sweep(comm);
+        windows::DEV_COMMS.sweep(comm);
+        memory::REGISTRATIONS.sweep(comm);
+        operations::OPERATIONS.sweep(comm);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclSetDevice(device: u32) -> Status {
+    guard("onecclSetDevice", || {
+        let too_large = || Failure::argument(format_args!("device is {device}, which an int cannot hold"));
+        c_int::try_from(device).map(|device| DEVICE.set(device)).map_err(|_| too_large())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onecclCommDevice(comm: Handle, mut device: Out<c_int>) -> Status {
+    guard("onecclCommDevice", || device.write("device", comm.share()?.traits.device).map(drop))
 }
 
 #[unsafe(no_mangle)]

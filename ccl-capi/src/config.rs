@@ -44,6 +44,7 @@ impl Config {
             return Ok(Options::default());
         };
         let mut options = Options::new(config.blocking)?;
+        options.is_shared = (config.split_share != config::UNDEFINED).then_some(config.split_share != 0);
         if config.head.size != size_of::<Self>() {
             let size = size_of::<Extended>();
             // SAFETY: Likewise.

@@ -1,22 +1,51 @@
 //! Making communicators.
 
 use super::codes::{Status, UNIQUE_ID_BYTES, guard};
+use super::communicator::DEVICE;
 use super::config::Config;
 use ccl::{Communicator, UniqueId};
 use ccl_boundary::config::Options;
-use ccl_boundary::{Failure, Handle, Join, Out, Result, arguments};
+use ccl_boundary::{Failure, Handle, Join, Out, Result, arguments, group};
 use std::ffi::{c_int, c_void};
+
+/// As many ranks as one host can have.
+const MOST_IN_PROCESS: usize = 1024;
 
 /// `onecclUniqueId`: a [`UniqueId`], then zeros.
 #[repr(C)]
 pub struct PaddedId([u8; UNIQUE_ID_BYTES]);
 
+impl PaddedId {
+    pub fn parse(&self) -> Result<UniqueId> {
+        Ok(UniqueId::from_bytes(&self.0)?)
+    }
+}
+
+impl From<&UniqueId> for PaddedId {
+    fn from(id: &UniqueId) -> Self {
+        let mut bytes = [0; _];
+        bytes[..UniqueId::BYTES].copy_from_slice(&id.to_bytes());
+        Self(bytes)
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn onecclGetUniqueId(mut id: Out<PaddedId>) -> Status {
     guard("onecclGetUniqueId", || {
-        let PaddedId(bytes) = id.write("id", PaddedId([0; UNIQUE_ID_BYTES]))?;
-        bytes[..UniqueId::BYTES].copy_from_slice(&UniqueId::new()?.to_bytes());
+        let id = id.write("id", PaddedId([0; _]))?;
+        *id = PaddedId::from(&UniqueId::new()?);
         Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn onecclCommInitAll(comms: Out<Handle>, ndev: c_int, devices: *const c_int) -> Status {
+    let prepare = |id, rank, size, device| {
+        Ok(Join::with_id(None, id, rank, size, Options::default())?.on(device as c_int))
+    };
+    // SAFETY: Each list is NULL or has `ndev` elements.
+    guard("onecclCommInitAll", || unsafe {
+        ccl_boundary::join_all(comms, ("ndev", ndev), MOST_IN_PROCESS, devices, prepare)
     })
 }
 
@@ -41,18 +70,17 @@ unsafe extern "C" fn onecclCommInitRankConfig(
 
 #[unsafe(no_mangle)]
 extern "C" fn onecclCommInitFromEnv(comm: Out<Handle>) -> Status {
-    create("onecclCommInitFromEnv", "comm", comm, || Join::new(Communicator::from_env))
+    adopt("onecclCommInitFromEnv", comm, || Ok(Communicator::from_env()?))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn onecclCommInitFromMpi(comm: Out<Handle>, mpi_comm: *const c_void) -> Status {
-    create("onecclCommInitFromMpi", "comm", comm, || {
+    adopt("onecclCommInitFromMpi", comm, || {
         if mpi_comm.is_null() {
             return Err(Failure::argument("mpi_comm is NULL"));
         }
         // SAFETY: The caller passes the address of an `MPI_Comm`.
-        let communicator = unsafe { Communicator::from_mpi(mpi_comm) }?;
-        Join::new(|| Ok(communicator))
+        Ok(unsafe { Communicator::from_mpi(mpi_comm) }?)
     })
 }
 
@@ -96,7 +124,7 @@ unsafe extern "C" fn onecclCommGrow(
 ) -> Status {
     create("onecclCommGrow", "child", child, || {
         // SAFETY: The caller passes NULL or a config.
-        let (id, options) = (UniqueId::from_bytes(&id.0)?, unsafe { Config::read(config) }?);
+        let (id, options) = (id.parse()?, unsafe { Config::read(config) }?);
         Join::successor(comm, options, move |parent| parent.grow(&id, nranks))
     })
 }
@@ -110,10 +138,19 @@ fn create(
 ) -> Status {
     guard(function, || {
         let place = place.write(name, Handle::NULL)?;
-        prepare()?.start(place)
+        group::join_when_needed(prepare()?, place)
+    })
+}
+
+/// [`create`] for a process that is one rank. It joins at once, even in a group, since MPI may need this thread.
+fn adopt(function: &str, mut comm: Out<Handle>, join: impl FnOnce() -> Result<Communicator>) -> Status {
+    guard(function, || {
+        let comm = comm.write("comm", Handle::NULL)?;
+        let communicator = join()?;
+        Join::new(|| Ok(communicator))?.on(DEVICE.get()).start(comm)
     })
 }
 
 fn with_id(id: &PaddedId, rank: c_int, nranks: usize, options: Options) -> Result<Join> {
-    Join::with_id(None, UniqueId::from_bytes(&id.0)?, arguments::natural("rank", rank)?, nranks, options)
+    Ok(Join::with_id(None, id.parse()?, arguments::natural("rank", rank)?, nranks, options)?.on(DEVICE.get()))
 }

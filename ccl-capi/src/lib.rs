@@ -3,6 +3,7 @@
 //! Every `unsafe` function here has one contract, the headers': a pointer is NULL or valid for what the call
 //! does with it. Enumerations arrive as plain integers, because C may pass any value.
 
+mod belongings;
 mod codes;
 mod collectives;
 mod communicator;
@@ -11,4 +12,8 @@ mod config;
 mod header_tests;
 mod joining;
 mod library;
-mod not_implemented;
+mod memory;
+mod operations;
+mod requests;
+mod stores;
+mod windows;

@@ -1,8 +1,6 @@
 /* A bad argument gets an error that names it, and leaves the communicator working. Two ranks. */
 #include "check.h"
 
-#define INVALID(call, text) FAILS(call, onecclInvalidArgument, text)
-#define MISSING(function, ...) FAILS(function(__VA_ARGS__), onecclNotImplemented, #function ": ")
 #define TYPE onecclInt32
 
 static int32_t in[8], out[8];
@@ -87,25 +85,6 @@ static void handles(void) {
     OK(onecclCommDestroy(successor));
 }
 
-static void functions_that_are_not_implemented(void) {
-    MISSING(onecclCommInitAll, NULL, 1, NULL);
-    MISSING(onecclSetDevice, 0);
-    MISSING(onecclCommDevice, world, NULL);
-    MISSING(onecclMemAlloc, NULL, 1);
-    MISSING(onecclMemFree, NULL);
-    MISSING(onecclCommRegister, world, in, sizeof in, NULL);
-    MISSING(onecclCommDeregister, world, NULL);
-    MISSING(onecclCommWindowRegister, world, in, sizeof in, NULL, ONECCL_WINDOW_DEFAULT);
-    MISSING(onecclCommWindowDeregister, world, NULL);
-    MISSING(onecclGetPeerDevicePointer, NULL, 0, 0, NULL);
-    MISSING(onecclGetLsaDevicePointer, NULL, 0, 0, NULL);
-    MISSING(onecclGetLocalDevicePointer, NULL, 0, NULL);
-    MISSING(onecclDevCommCreate, world, NULL, NULL);
-    MISSING(onecclDevCommDestroy, world, NULL);
-    MISSING(onecclRedOpCreatePreMulSum, NULL, in, TYPE, onecclScalarHostImmediate, world);
-    MISSING(onecclRedOpDestroy, onecclSum, world);
-}
-
 int main(void) {
     join_world();
     CHECK(ranks == 2);
@@ -116,7 +95,6 @@ int main(void) {
     enumerators();
     null_out_pointers();
     handles();
-    functions_that_are_not_implemented();
     check_works(world);
 
     /* The stream is ignored. */

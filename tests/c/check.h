@@ -16,6 +16,7 @@
 /* The message of the thread's latest failure must contain `text`. */
 #define SAYS(text) CHECK(strstr(onecclGetLastError(NULL), text) != NULL)
 #define FAILS(call, result, text) (CHECK((call) == (result)), SAYS(text))
+#define INVALID(call, text) FAILS(call, onecclInvalidArgument, text)
 
 enum { MOST_RANKS = 8 };
 

@@ -18,11 +18,24 @@ pub fn data_type(code: c_int) -> Option<DataType> {
     TYPES.get(code as usize).copied()
 }
 
-/// The operation with this code. `enumeration` is the face's name for its C type.
+/// The operation with this code, if it is not one that a program has created.
 #[inline]
-pub fn op(code: c_int, enumeration: &str) -> Result<Op> {
+pub fn built_in_op(code: c_int) -> Option<Op> {
     const OPS: &[Op] = &[Op::Sum, Op::Prod, Op::Max, Op::Min, Op::Avg];
-    OPS.get(code as usize).copied().ok_or_else(|| unknown("op", code, enumeration))
+    OPS.get(code as usize).copied()
+}
+
+/// Reads a value that is passed by its address. `name` is the argument's.
+///
+/// # Safety
+/// Unless it is NULL, `pointer` must be valid for reading.
+#[inline]
+pub unsafe fn read<T>(name: &str, pointer: *const T) -> Result<T> {
+    if pointer.is_null() {
+        return Err(Failure::argument(format_args!("{name} is NULL")));
+    }
+    // SAFETY: This function has the same terms.
+    Ok(unsafe { pointer.read_unaligned() })
 }
 
 /// The failure for a code that is not in its enumeration.

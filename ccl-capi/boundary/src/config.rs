@@ -18,13 +18,15 @@ pub struct Options {
     pub is_blocking: Option<bool>,
     /// As for [`ccl::Communicator::set_timeout`].
     pub timeout: Option<Option<Duration>>,
+    /// Whether a split that makes it, or is made from it, is [`ccl::Communicator::split_shared`].
+    pub is_shared: Option<bool>,
 }
 
 impl Options {
     /// Those of a config with this `blocking` field.
     pub fn new(blocking: c_int) -> Result<Self> {
         check_switch("blocking", blocking)?;
-        Ok(Self { is_blocking: Some(blocking != 0), timeout: None })
+        Ok(Self { is_blocking: Some(blocking != 0), ..Self::default() })
     }
 }
 

@@ -1,9 +1,10 @@
 //! Each thread's open group, which collects its calls until the outermost end.
 
-use super::{Failure, Handle, Join, Member, Result};
+use super::ticket::Stub;
+use super::{Failure, Handle, Join, Member, Result, Ticket};
 use ccl::{Communicator, Group};
 use std::cell::RefCell;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,6 +28,29 @@ struct OpenGroup {
     /// Kept alive in case their handles are destroyed before the group ends.
     communicators: Vec<Arc<Member>>,
     joins: Vec<Join>,
+    /// Whether using the handle of one of `joins` runs them.
+    joins_when_needed: bool,
+    /// Made for the first call that has a ticket.
+    stub: Option<Stub>,
+}
+
+impl OpenGroup {
+    fn run(mut self) -> Result {
+        self.run_joins().and(self.calls.run().map_err(Failure::from))
+    }
+
+    fn run_joins(&mut self) -> Result {
+        if self.joins.is_empty() {
+            return Ok(());
+        }
+        // A call must not overtake a split of its communicator.
+        Join::start_together(mem::take(&mut self.joins), !self.communicators.is_empty())
+    }
+
+    #[inline]
+    fn issue(&mut self, ticket: &mut Ticket) {
+        self.stub.get_or_insert_with(Stub::new).issue(ticket);
+    }
 }
 
 /// Lets go of the communicators of a group that its thread never ended.
@@ -53,10 +77,35 @@ pub fn start() {
 
 /// Ends one level, and at the outermost runs the joins and the calls. The group is closed even if they fail.
 pub fn end() -> Result {
-    let Some(group) = end_level()? else { return Ok(()) };
-    // A call must not overtake a split of its communicator.
-    Join::start_together(group.joins, !group.communicators.is_empty())
-        .and(group.calls.run().map_err(Failure::from))
+    end_level()?.map_or(Ok(()), OpenGroup::run)
+}
+
+/// [`end`] that only starts the calls, and lets `ticket` follow them.
+pub fn end_without_waiting(ticket: &mut Ticket) -> Result {
+    let Some(mut group) = end_level()? else {
+        return with_open(|group| {
+            group.issue(ticket);
+            Ok(())
+        });
+    };
+    match group.run_joins() {
+        // A caller that gets an error won't wait.
+        Err(failure) if !failure.is_in_progress() => {
+            _ = group.run();
+            Err(failure)
+        }
+        _ => {
+            // SAFETY: The headers bind the caller to leave the buffers alone until the ticket has ended.
+            let request = unsafe { group.calls.start() }?;
+            group.stub.unwrap_or_else(Stub::new).hand_over(request, ticket)
+        }
+    }
+}
+
+/// Runs what the group holds, and leaves it open.
+pub fn flush() -> Result {
+    with_open(|group| Ok(mem::replace(group, OpenGroup { depth: group.depth, ..OpenGroup::default() })))?
+        .run()
 }
 
 /// Ends one level, and at the outermost drops the joins and the calls.
@@ -74,6 +123,25 @@ pub fn join(join: Join, place: &mut Handle) -> Result {
         group.joins.push(join);
         Ok(())
     })
+}
+
+/// [`join`] for a face whose programs may use the handle inside the group. One that doesn't block has no reason to
+/// be kept, unless it must follow another.
+pub fn join_when_needed(new: Join, place: &mut Handle) -> Result {
+    let is_kept = |group: &mut OpenGroup| {
+        group.joins_when_needed = true;
+        Ok(new.is_blocking() || !group.joins.is_empty())
+    };
+    if is_open() && with_open(is_kept)? { join(new, place) } else { new.start(place) }
+}
+
+/// Runs the joins that [`join_when_needed`] has kept, if one has this handle.
+pub fn run_needed_joins(handle: Handle) -> Result {
+    let take = |group: &mut OpenGroup| {
+        let is_needed = group.joins_when_needed && group.joins.iter().any(|join| join.handle() == handle);
+        Ok(if is_needed { mem::take(&mut group.joins) } else { Vec::new() })
+    };
+    if is_open() { Join::start_together(with_open(take)?, true) } else { Ok(()) }
 }
 
 /// Gives the group if that was its outermost level.
@@ -100,6 +168,7 @@ pub(super) fn is_open() -> bool {
 #[inline(never)]
 pub(super) fn add(
     communicator: &Arc<Member>,
+    ticket: Option<&mut Ticket>,
     add: impl for<'a> FnOnce(&mut Group<'a>, &'a Communicator) -> ccl::Result<()>,
 ) -> Result {
     with_open(|group| {
@@ -108,7 +177,9 @@ pub(super) fn add(
         }
         // SAFETY: `group.communicators` keeps it alive for longer than `group.calls` exists.
         let communicator = unsafe { &*Arc::as_ptr(communicator) };
-        Ok(add(&mut group.calls, communicator)?)
+        add(&mut group.calls, communicator)?;
+        ticket.into_iter().for_each(|ticket| group.issue(ticket));
+        Ok(())
     })
 }
 

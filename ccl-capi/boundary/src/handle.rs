@@ -6,7 +6,7 @@
 use crate::ledger::{self, Entry};
 use crate::member::Task;
 use crate::table::Visit;
-use crate::{Failure, Member, Result};
+use crate::{Failure, Member, Result, group};
 use ccl::{Error, ErrorKind, Rank};
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ impl Handle {
 
     #[cold]
     fn visit_slowly(self) -> Result<Visit> {
-        match self.find()? {
+        match self.find_for_use()? {
             Found::Live(visit) if !visit.is_busy() => Ok(visit),
             Found::Listed(Entry::Ended { failure, .. }) => Err(failure),
             _ => Err(Failure::argument("comm is not ready: its asynchronous state is still \"in progress\"")),
@@ -57,7 +57,7 @@ impl Handle {
 
     /// The communicator's asynchronous state. The outer error is for a handle that names none.
     pub fn status(self) -> Result<Result> {
-        Ok(match self.find()? {
+        Ok(match self.find_for_use()? {
             Found::Live(member) if !member.is_busy() => member.status().map_err(Failure::from),
             Found::Listed(Entry::Ended { failure, .. }) => Err(failure),
             _ => Err(Failure::in_progress()),
@@ -67,7 +67,7 @@ impl Handle {
     /// [`Communicator::finish`](ccl::Communicator::finish), in the background if the communicator doesn't block.
     pub fn finalize(self) -> Result {
         let member = self.share()?;
-        if member.is_blocking {
+        if member.traits.is_blocking {
             return Ok(member.finish()?);
         }
         let task = Task::new(&member);
@@ -114,6 +114,13 @@ impl Handle {
             Found::Listed(Entry::Ended { .. }) => ledger::lock().remove(&self).is_some(),
         };
         if is_done { Ok(()) } else { self.destroy() }
+    }
+
+    fn find_for_use(self) -> Result<Found> {
+        match self.find()? {
+            Found::Listed(Entry::Joining { .. }) => group::run_needed_joins(self).and_then(|()| self.find()),
+            found => Ok(found),
+        }
     }
 
     fn find(self) -> Result<Found> {

@@ -48,7 +48,7 @@ impl Header {
 
     /// Checks the enumerator of every operation.
     pub fn assert_operations(&self) {
-        let decode = |code| crate::arguments::op(code, "").ok();
+        let decode = crate::arguments::built_in_op;
         self.assert(Op::ALL.iter().map(|&op| (format!("{}{op:?}", self.prefix), code_of(op, decode))));
     }
 }

@@ -4,19 +4,20 @@ use crate::config::Options;
 use crate::ledger::{self, Entry};
 use crate::member::Task;
 use crate::table::Reservation;
-use crate::{Failure, Handle, Member, Result};
+use crate::{Failure, Handle, Member, Result, Traits};
 use ccl::gpu::Device;
 use ccl::{Communicator, Error, ErrorKind, Rank, UniqueId};
+use std::ffi::c_int;
 use std::sync::Arc;
 
-/// Gives no communicator for a split with no colour.
+/// Gives no communicator for an errand, or a split with no colour.
 type Make = Box<dyn FnOnce(Handle) -> ccl::Result<Option<Communicator>> + Send>;
 
 /// A communicator that is yet to be made. Its handle is known already, and can be aborted.
 pub struct Join {
     /// Joins with one parent are its collectives, and keep their order.
     parent: Option<Arc<Member>>,
-    is_blocking: bool,
+    traits: Traits,
     child: Option<Child>,
     make: Make,
     /// Marks the parent while this goes on in the background.
@@ -27,7 +28,13 @@ impl Join {
     /// A blocking join that `make` carries out.
     pub fn new(make: impl FnOnce() -> ccl::Result<Communicator> + Send + 'static) -> Result<Self> {
         let child = Some(Child::new(Handle::NULL)?);
-        Ok(Self { parent: None, is_blocking: true, child, make: Box::new(|_| make().map(Some)), task: None })
+        Ok(Self {
+            parent: None,
+            traits: Traits::DEFAULT,
+            child,
+            make: Box::new(|_| make().map(Some)),
+            task: None,
+        })
     }
 
     /// A call of [`Communicator::join_unless`], with the settings that are in the environment now.
@@ -48,11 +55,26 @@ impl Join {
             };
             Communicator::join_unless(device.as_ref(), &id, rank, size, &settings, Some(&interrupt)).map(Some)
         });
-        let (is_blocking, child) = (options.is_blocking.unwrap_or(true), Some(Child::new(Handle::NULL)?));
-        Ok(Self { parent: None, is_blocking, child, make, task: None })
+        let (traits, child) = (Traits::DEFAULT.with(options), Some(Child::new(Handle::NULL)?));
+        Ok(Self { parent: None, traits, child, make, task: None })
     }
 
-    /// A call of [`Communicator::split`].
+    /// Gives the communicator this label.
+    pub fn on(mut self, device: c_int) -> Self {
+        self.traits.device = device;
+        self
+    }
+
+    /// A blocking collective of `parent` that, like a split, needs a thread for each rank, but makes no communicator.
+    pub fn errand(
+        parent: Handle,
+        run: impl FnOnce(&Communicator) -> ccl::Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let options = Options { is_blocking: Some(true), ..Options::default() };
+        Self::from_parent(parent, false, options, move |parent| run(parent).map(|()| None))
+    }
+
+    /// A call of [`Communicator::split`] or [`Communicator::split_shared`].
     pub fn split(parent: Handle, color: Option<u32>, key: i32, options: Options) -> Result<Self> {
         Self::from_parent(parent, color.is_some(), options, move |parent| {
             let child = parent.split(color, key)?;
@@ -77,19 +99,23 @@ impl Join {
         handle: Handle,
         has_child: bool,
         options: Options,
-        make: impl FnOnce(&Communicator) -> ccl::Result<Option<Communicator>> + Send + 'static,
+        make: impl FnOnce(&Member) -> ccl::Result<Option<Communicator>> + Send + 'static,
     ) -> Result<Self> {
         let parent = handle.share()?;
         Ok(Self {
             parent: Some(parent.clone()),
-            is_blocking: options.is_blocking.unwrap_or(parent.is_blocking),
+            traits: parent.traits.with(options),
             child: has_child.then(|| Child::new(handle)).transpose()?,
             make: Box::new(move |_| make(&parent)),
             task: None,
         })
     }
 
-    /// NULL for a split with no colour.
+    pub(crate) fn is_blocking(&self) -> bool {
+        self.traits.is_blocking
+    }
+
+    /// NULL if it makes no communicator.
     pub fn handle(&self) -> Handle {
         self.child.as_ref().map_or(Handle::NULL, |child| child.handle)
     }
@@ -97,7 +123,7 @@ impl Join {
     /// Leaves the handle in `place`, or NULL if it fails. Then it waits for the other ranks, or is in progress.
     pub fn start(self, place: &mut Handle) -> Result {
         *place = self.handle();
-        let outcome = if self.is_blocking { self.run() } else { Self::start_together(vec![self], false) };
+        let outcome = if self.is_blocking() { self.run() } else { Self::start_together(vec![self], false) };
         outcome.inspect_err(|failure| {
             if !failure.is_in_progress() {
                 *place = Handle::NULL;
@@ -111,22 +137,21 @@ impl Join {
         let mut queues = Vec::<Vec<Self>>::new();
         let parent_of = |join: &Self| join.parent.as_ref().map(Arc::as_ptr);
         for mut join in joins {
-            join.task = join.parent.as_ref().filter(|_| !join.is_blocking).map(Task::new);
+            join.task = join.parent.as_ref().filter(|_| !join.traits.is_blocking).map(Task::new);
             match queues.iter_mut().find(|it| join.parent.is_some() && parent_of(&it[0]) == parent_of(&join))
             {
                 Some(queue) => queue.push(join),
                 None => queues.push(vec![join]),
             }
         }
-        let start = |queue: Vec<Self>| {
-            let is_awaited = must_wait || queue.iter().any(|join| join.is_blocking);
-            (
-                crate::spawn("ccl-init", || queue.into_iter().map(Self::run).fold(Ok(()), Result::and)),
-                is_awaited,
-            )
-        };
+        let is_awaited = |queue: &[Self]| must_wait || queue.iter().any(Self::is_blocking);
+        let run = |queue: Vec<Self>| queue.into_iter().map(Self::run).fold(Ok(()), Result::and);
+        if queues.len() == 1 && is_awaited(&queues[0]) {
+            return run(queues.remove(0));
+        }
+        let start = |queue: Vec<Self>| (is_awaited(&queue), crate::spawn("ccl-init", move || run(queue)));
         let (mut outcome, mut rest) = (Ok(()), Ok(()));
-        for (thread, is_awaited) in Vec::from_iter(queues.into_iter().map(start)) {
+        for (is_awaited, thread) in Vec::from_iter(queues.into_iter().map(start)) {
             match thread {
                 Ok(_) if !is_awaited => rest = Err(Failure::in_progress()),
                 thread => outcome = outcome.and(thread.and_then(|it| it.join().map_err(Failure::panic)?)),
@@ -139,9 +164,7 @@ impl Join {
         let handle = self.handle();
         let made = crate::catch(|| Ok((self.make)(handle)?));
         match self.child {
-            Some(child) => {
-                child.settle(made.map(|it| it.expect("it has a colour")), self.is_blocking, self.task)
-            }
+            Some(child) => child.settle(made.map(|it| it.expect("it has a colour")), self.traits, self.task),
             None => made.map(drop),
         }
     }
@@ -160,17 +183,14 @@ impl Child {
         Ok(Self { handle: reservation.handle(), reservation: Some(reservation) })
     }
 
-    fn settle(mut self, made: Result<Communicator>, is_blocking: bool, task: Option<Task>) -> Result {
+    fn settle(mut self, made: Result<Communicator>, traits: Traits, task: Option<Task>) -> Result {
         let mut ledger = ledger::lock();
         // Under the lock, so that whoever sees either the parent or the child ready may use both.
         drop(task);
         match (made, ledger::is_joining(&ledger, self.handle)) {
             (Ok(communicator), true) => {
                 ledger.remove(&self.handle);
-                self.reservation
-                    .take()
-                    .expect("it settles once")
-                    .fill(Member::new(communicator, is_blocking));
+                self.reservation.take().expect("it settles once").fill(Member::new(communicator, traits));
                 Ok(())
             }
             (Ok(communicator), false) => {
@@ -179,7 +199,7 @@ impl Child {
                 Ok(communicator.status()?)
             }
             (Err(failure), is_wanted) => {
-                if is_wanted && !is_blocking {
+                if is_wanted && !traits.is_blocking {
                     ledger::bury(&mut ledger, self.handle, failure.clone(), None);
                 }
                 Err(failure)

@@ -14,19 +14,25 @@ pub mod group;
 mod handle;
 pub mod header_check;
 mod join;
+mod join_all;
 pub mod last_error;
 mod ledger;
 mod member;
 mod out;
 mod request;
+mod shelf;
 mod table;
+mod ticket;
 
 pub use failure::{Cause, Failure, Result, guard};
 pub use handle::Handle;
 pub use join::Join;
-pub use member::Member;
+pub use join_all::join_all;
+pub use member::{Member, Traits};
 pub use out::Out;
-pub use request::Request;
+pub use request::{Manner, Request};
+pub use shelf::Shelf;
+pub use ticket::{GROUPED, NO_RANK, Ticket};
 
 use failure::catch;
 use std::thread::JoinHandle;

@@ -1,23 +1,44 @@
 //! A communicator, with what only the C interfaces know of it.
 
+use crate::config::Options;
 use ccl::Communicator;
+use std::ffi::c_int;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+/// What a communicator keeps of its options, and by default passes to its children.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// If not, it is made and finalised in the background.
+    pub(crate) is_blocking: bool,
+    pub(crate) is_shared: bool,
+    /// The program's label for a communicator on host memory.
+    pub device: c_int,
+}
+
+impl Traits {
+    pub(crate) const DEFAULT: Self = Self { is_blocking: true, is_shared: false, device: 0 };
+
+    pub(crate) fn with(self, options: Options) -> Self {
+        let is_blocking = options.is_blocking.unwrap_or(self.is_blocking);
+        Self { is_blocking, is_shared: options.is_shared.unwrap_or(self.is_shared), ..self }
+    }
+}
+
 /// What a live handle names.
 pub struct Member {
     communicator: Communicator,
-    /// If not, it is finalised in the background, and by default so are its children made.
-    pub(crate) is_blocking: bool,
+    /// Fixed when it is made.
+    pub traits: Traits,
     /// How many calls on it go on in the background. Meanwhile it takes no other.
     tasks: AtomicUsize,
 }
 
 impl Member {
-    pub(crate) fn new(communicator: Communicator, is_blocking: bool) -> Self {
-        Self { communicator, is_blocking, tasks: AtomicUsize::new(0) }
+    pub(crate) fn new(communicator: Communicator, traits: Traits) -> Self {
+        Self { communicator, traits, tasks: AtomicUsize::new(0) }
     }
 
     #[inline]

@@ -1,8 +1,8 @@
 //! A collective, send or receive, from C's pointers and integers to a [`Call`].
 
-use super::{Failure, Handle, Result, group};
+use super::{Failure, Handle, Result, Ticket, group};
 use ccl::gpu::StreamHandle;
-use ccl::{Call, Collective, Communicator, DataType, Op, Shape};
+use ccl::{Call, Collective, Communicator, CustomOp, DataType, Op, Shape};
 use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
@@ -33,6 +33,21 @@ pub struct Request {
     pub recv_counts: Option<*const usize>,
 }
 
+/// What a call on host memory may have beyond its [`Request`].
+#[derive(Default)]
+pub struct Manner<'a> {
+    /// Replaces the operation.
+    pub custom: Option<&'a CustomOp>,
+    /// As for [`Call::with_priority`].
+    pub priority: u32,
+    /// As for [`Call::with_tag`].
+    pub tag: u32,
+    /// Replaces a receive's peer.
+    pub is_from_any: bool,
+    /// With one, the call is only started.
+    pub ticket: Option<&'a mut Ticket>,
+}
+
 impl Request {
     /// A request to sum bytes, with no buffers or counts.
     #[inline]
@@ -53,24 +68,37 @@ impl Request {
         }
     }
 
-    /// Runs the call on host memory, or adds it to this thread's open group.
+    /// Runs or starts the call on host memory, or adds it to this thread's open group.
     ///
     /// # Safety
     /// Buffers that are not NULL must meet the terms of [`Call::from_raw`] until the call has run. Counts that
     /// are not NULL must have an entry for each rank.
     #[inline(always)]
-    pub unsafe fn run(&self, data_type: DataType, op: Op) -> Result {
-        let communicator = self.comm.visit()?;
-        // SAFETY: The caller vouches for the counts and the buffers.
+    pub unsafe fn run(&self, data_type: DataType, op: Op, manner: Manner) -> Result {
+        let (communicator, Manner { custom, priority, tag, is_from_any, ticket }) =
+            (self.comm.visit()?, manner);
+        // SAFETY: The caller vouches for the counts and the buffers. A group or request keeps its own clone of the
+        // operation, so the reference is not used after this function.
         unsafe {
-            let shape = self.shape(&communicator, data_type, op)?;
+            let mut shape = self.shape(&communicator, data_type, op)?;
+            shape.root = if is_from_any { ccl::ANY_RANK } else { shape.root };
             // Built on each path, so that the fast one keeps it in registers until it needs it.
-            let call = || Call::from_raw(shape, self.send.cast(), self.recv.cast());
+            let call = || {
+                let call = Call::from_raw(shape, self.send.cast(), self.recv.cast())
+                    .with_priority(priority)
+                    .with_tag(tag);
+                if let Some(custom) = custom { call.with_op(&*ptr::from_ref(custom)) } else { call }
+            };
             if group::is_open() {
                 let call = call();
-                return group::add(&communicator, |group, communicator| group.add(communicator, call));
+                return group::add(&communicator, ticket, |group, communicator| {
+                    group.add(communicator, call)
+                });
             }
-            Ok(communicator.run(call())?)
+            match ticket {
+                Some(ticket) => ticket.follow(communicator.start_borrowed(call())?),
+                None => Ok(communicator.run(call())?),
+            }
         }
     }
 
@@ -85,7 +113,7 @@ impl Request {
             let call =
                 Call::from_raw(self.shape(&communicator, data_type, op)?, self.send.cast(), self.recv.cast());
             if group::is_open() {
-                return group::add(&communicator, |group, communicator| {
+                return group::add(&communicator, None, |group, communicator| {
                     group.enqueue(communicator, call, stream)
                 });
             }

@@ -50,8 +50,8 @@ onecclResult_t onecclGetUniqueId(onecclUniqueId *id);
 
 /** Joins as `rank` of the `nranks` that have `id`. If it fails, `*comm` is NULL.
  *
- * It returns once all have joined, even inside a group, so each rank needs a process or thread of its own. It
- * reads the CCL_* environment variables and the calling thread's CPU affinity.
+ * It returns once all have joined. Inside a group it only gives the handle, so that one thread can join as several
+ * ranks. It reads the CCL_* environment variables and the calling thread's CPU affinity.
  */
 onecclResult_t onecclCommInitRank(onecclComm_t *comm, size_t nranks, onecclUniqueId id, int rank);
 
@@ -63,10 +63,16 @@ onecclResult_t onecclCommInitRank(onecclComm_t *comm, size_t nranks, onecclUniqu
 onecclResult_t onecclCommInitRankConfig(onecclComm_t *comm, size_t nranks, onecclUniqueId id, int rank,
                                         const onecclConfig_t *config);
 
+/** Makes all `ndev` ranks of one communicator in this process. Use them from a thread each, or inside a group.
+ * `devices` has their numbers for onecclCommDevice(), and NULL means 0, 1, 2 and so on. */
+onecclResult_t onecclCommInitAll(onecclComm_t *comms, int ndev, const int *devices);
+
 /** Joins a new communicator of the ranks that pass the same `color`, ordered by `key` and then by rank in `comm`.
  *
- * All ranks of `comm` call it, and it waits for them, even inside a group. A color is not negative, or is
+ * All ranks of `comm` call it, and outside a group it waits for them. A color is not negative, or is
  * ONECCL_SPLIT_NOCOLOR, which leaves NULL in `*child`. A NULL `config` means the options of `comm`.
+ *
+ * With `splitShare = 1` the child uses the connections and memory of `comm`, and a failure or abort of one ends both.
  *
  * If the child doesn't block, it returns onecclInProgress, and both communicators are in progress until it is done.
  */
@@ -80,7 +86,8 @@ onecclResult_t onecclCommSplit(onecclComm_t comm, int color, int key, onecclComm
  */
 onecclResult_t onecclCommAbort(onecclComm_t comm);
 
-/** Returns the error that ended `comm`, if one has. It is optional, and does not replace onecclCommDestroy().
+/** Waits for the calls that were started, and returns the error that ended `comm`, if one has. It is optional, and
+ * does not replace onecclCommDestroy().
  *
  * After a collective with a root it waits up to a second, to compare that call with the other ranks'. If `comm`
  * doesn't block it returns onecclInProgress, and onecclCommGetAsyncError() gives the outcome.
@@ -99,6 +106,13 @@ onecclResult_t onecclCommCount(onecclComm_t comm, int *count);
 
 /** Gives the caller's rank. */
 onecclResult_t onecclCommUserRank(onecclComm_t comm, int *rank);
+
+/** Sets the device number of the communicators that this thread joins from now on. It is 0 at first. It is only a
+ * label: buffers, and what onecclMemAlloc() gives, are host memory all the same. */
+onecclResult_t onecclSetDevice(uint32_t device);
+
+/** Gives the device number of `comm`. A child has its parent's. */
+onecclResult_t onecclCommDevice(onecclComm_t comm, int *device);
 
 /** @}
  * @name Collectives
@@ -165,6 +179,9 @@ onecclResult_t onecclRecv(void *recv, size_t count, onecclDataType_t datatype, i
  * Until the outermost end, this thread's collectives, sends and receives, on any communicators, only check their
  * arguments and are queued. One that fails the check is left out. Their buffers must be left alone until that
  * end; their lists of counts are copied.
+ *
+ * Joins, splits and window registrations are queued too, and run side by side before the other calls. Using one's
+ * handle before the end runs those that are queued at once.
  */
 onecclResult_t onecclGroupStart(void);
 
@@ -172,44 +189,58 @@ onecclResult_t onecclGroupStart(void);
 onecclResult_t onecclGroupEnd(void);
 
 /** @}
- * @name Not implemented
- *
- * These exist so that programs link. Each returns onecclNotImplemented, and does not touch its arguments.
+ * @name Memory and windows
  * @{ */
 
-/** Not implemented: makes a communicator's ranks, one for each device, in one process. */
-onecclResult_t onecclCommInitAll(onecclComm_t *comms, int ndev, const int *devices);
-
-/** Not implemented: chooses the calling thread's GPU, and gives a communicator's. */
-onecclResult_t onecclSetDevice(uint32_t device);
-onecclResult_t onecclCommDevice(onecclComm_t comm, int *device);
-
-/** Not implemented: memory that peers can reach directly. */
+/** Gives zeroed, page-aligned host memory that the other ranks on this host read directly, on any communicator.
+ * It is shared with forked children, not copied. */
 onecclResult_t onecclMemAlloc(void **memory, size_t bytes);
+
+/** Frees what onecclMemAlloc() gave, as soon as no window holds it. NULL is allowed. */
 onecclResult_t onecclMemFree(void *memory);
 
-/** Not implemented: prepares one rank's buffer for repeated use. */
+/** Gives a handle for one rank's buffer, of any kind of memory. Calls are as fast without it. */
 onecclResult_t onecclCommRegister(onecclComm_t comm, void *buffer, size_t bytes, void **handle);
+
+/** Ends that handle. NULL is allowed. */
 onecclResult_t onecclCommDeregister(onecclComm_t comm, void *handle);
 
-/** Not implemented: opens a buffer of each rank to the others. */
+/** Opens a buffer of each rank to the others. All ranks call it, and outside a group it waits for them.
+ *
+ * Sizes may differ, and may be 0. Any memory will do, but peers get pointers only into that of onecclMemAlloc().
+ */
 onecclResult_t onecclCommWindowRegister(onecclComm_t comm, void *buffer, size_t bytes, onecclWindow_t *window,
                                         onecclWindowFlags_t flags);
+
+/** Ends this rank's use of a window, and its pointers to peers, without waiting. NULL is allowed. Destroying `comm`
+ * does the same. */
 onecclResult_t onecclCommWindowDeregister(onecclComm_t comm, onecclWindow_t window);
 
-/** Not implemented: an address in a window, by rank, by index among ranks that share memory, or the caller's own. */
+/** Gives the address, in this process, of a byte of rank `peer`'s part of a window. It gives NULL and
+ * onecclInvalidUsage if that rank is on another host, or has ordinary memory. */
 onecclResult_t onecclGetPeerDevicePointer(onecclWindow_t window, size_t byte_offset, int peer, void **out);
+
+/** The same, where `peer` counts only the ranks that share memory with the caller, itself included, in rank order. */
 onecclResult_t onecclGetLsaDevicePointer(onecclWindow_t window, size_t byte_offset, int peer, void **out);
+
+/** The same for the caller's own part. */
 onecclResult_t onecclGetLocalDevicePointer(onecclWindow_t window, size_t byte_offset, void **out);
 
-/** Not implemented: communicators for use inside GPU kernels. */
+/** Makes and ends the handle that GPU kernels would use. On the host it holds nothing, and waits for no rank. */
 onecclResult_t onecclDevCommCreate(onecclComm_t comm, const onecclDevCommRequirements_t *requirements,
                                    onecclDevComm_t *dev_comm);
 onecclResult_t onecclDevCommDestroy(onecclComm_t comm, const onecclDevComm_t *dev_comm);
 
-/** Not implemented: a sum in which each rank's input is first multiplied by its scalar. */
+/** @}
+ * @name Operations
+ * @{ */
+
+/** Makes a sum in which each rank's input is first multiplied by that rank's `scalar`, which is one element of
+ * `datatype` in host memory. It is for calls on `comm` with that type. */
 onecclResult_t onecclRedOpCreatePreMulSum(onecclRedOp_t *op, void *scalar, onecclDataType_t datatype,
                                           onecclScalarResidence_t residence, onecclComm_t comm);
+
+/** Ends an operation. Calls that have been queued or started with it still run. Destroying `comm` does the same. */
 onecclResult_t onecclRedOpDestroy(onecclRedOp_t op, onecclComm_t comm);
 
 /** @} */

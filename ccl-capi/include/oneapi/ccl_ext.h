@@ -33,6 +33,72 @@ typedef struct {
 /** What onecclCommFormerRank() gives for a rank that has none. */
 #define ONECCL_NO_RANK (-1)
 
+/** The peer of a receive that takes a message from whichever rank sends one. Only onecclStart() accepts it. */
+#define ONECCL_ANY_RANK (-2)
+
+/** What an onecclCall_t does. Each is like the function of that name. */
+typedef enum {
+    onecclCallAllReduce = 0,
+    onecclCallReduce = 1,
+    onecclCallBroadcast = 2,
+    onecclCallAllGather = 3,
+    onecclCallAllGatherV = 4,
+    onecclCallReduceScatter = 5,
+    onecclCallReduceScatterV = 6,
+    onecclCallAllToAll = 7,
+    onecclCallAllToAllV = 8,
+    onecclCallGather = 9,
+    onecclCallGatherV = 10,
+    onecclCallScatter = 11,
+    onecclCallScatterV = 12,
+    onecclCallBarrier = 13,
+    onecclCallSend = 14,
+    onecclCallRecv = 15
+} onecclCallKind_t;
+
+/** Any collective, send or receive, as a value. Leave at zero the fields that its function lacks. */
+typedef struct {
+    onecclCallKind_t kind;
+    onecclDataType_t datatype;
+    onecclRedOp_t op;
+    /** The root, or the peer of a send or receive. */
+    int root;
+    const void *send;
+    void *recv;
+    /** The function's `count`, `send_count` or `recv_count`. */
+    size_t count;
+    const size_t *send_counts;
+    const size_t *recv_counts;
+    /** Where CCL_PRIORITY allows it, a collective overtakes those with a lower number. */
+    uint32_t priority;
+    /** A receive takes only a send with its tag. A send whose tag is not 0 ends only once it is being received. */
+    uint32_t tag;
+} onecclCall_t;
+
+/** A call that has been started. One that is all zeros has finished. */
+typedef struct {
+    /** Not 0 until onecclTest() or onecclWait() has seen the call end, unless it had ended at once. */
+    uint64_t pending;
+    /** Once a receive from any rank has ended outside a group, its sender. Otherwise ONECCL_NO_RANK. */
+    int source;
+} onecclRequest_t;
+
+/** The bit of `pending` that marks a call of a group. Such a request holds nothing, and may be forgotten. */
+#define ONECCL_REQUEST_GROUPED 1u
+
+/** Sets `left[i]` to `left[i]` combined with `right[i]`, for `count` elements that start `byte_offset` into the input.
+ *
+ * `left` holds the result for lower ranks. It may run on any thread, and on several at once. It must return, and must
+ * not call the library.
+ */
+typedef void (*onecclReduceFunction_t)(void *left, const void *right, size_t count, size_t byte_offset,
+                                       void *context);
+
+/** A key-value store, through which processes can pass ids. It is an opaque value, not an address. */
+typedef struct onecclStore *onecclStore_t;
+#define ONECCL_STORE_MAX_KEY_BYTES 1024
+#define ONECCL_STORE_MAX_VALUE_BYTES 1048576
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -93,6 +159,69 @@ onecclResult_t onecclAllGatherV(const void *send, size_t send_count, void *recv,
 /** onecclReduceScatter() in which rank r's `recv_count` is `send_counts[r]`. All ranks pass equal lists. */
 onecclResult_t onecclReduceScatterV(const void *send, const size_t *send_counts, void *recv, size_t recv_count,
                                     onecclDataType_t datatype, onecclRedOp_t op, onecclComm_t comm, void *stream);
+
+/** @name Asynchronous calls
+ * @{ */
+
+/** Starts a call, which then advances whether or not the caller waits. Its lists of counts are copied, and its buffers
+ * must be left alone until the request has ended. With a NULL `request` it blocks, like the call's own function.
+ *
+ * Inside a group it queues the call, whose request ends with the group.
+ */
+onecclResult_t onecclStart(const onecclCall_t *call, onecclComm_t comm, onecclRequest_t *request);
+
+/** Waits for the call, ends the request and returns the call's outcome. If the call's group has not ended, it
+ * returns onecclInProgress at once. */
+onecclResult_t onecclWait(onecclRequest_t *request);
+
+/** onecclWait() that returns onecclInProgress instead of waiting. */
+onecclResult_t onecclTest(onecclRequest_t *request);
+
+/** onecclGroupEnd() that starts the queued calls and doesn't wait for them. It does wait for joins and windows. */
+onecclResult_t onecclGroupEndAsync(onecclRequest_t *request);
+
+/** Runs the calls that this thread's group holds, and leaves it open for those that need their results. */
+onecclResult_t onecclGroupFlush(void);
+
+/** @}
+ * @name Operations of the program's own
+ * @{ */
+
+/** Makes an operation for calls on `comm` that folds the ranks' inputs in rank order. onecclRedOpDestroy() ends it.
+ *
+ * A call with it counts in elements of `element_bytes`, from 1 to 256, and its `datatype` need only be the same on
+ * all ranks. Unless it is NULL or this fails, `release` gets `context` once the operation and its calls have ended.
+ */
+onecclResult_t onecclRedOpCreate(onecclRedOp_t *op, onecclReduceFunction_t function, size_t element_bytes,
+                                 void *context, void (*release)(void *context), onecclComm_t comm);
+
+/** @}
+ * @name Stores
+ * @{ */
+
+/** With a NULL `address`, makes an empty store that this process keeps until it destroys the handle.
+ *
+ * With one such as "10.0.0.1_29600", every process calls it, and the first on that host keeps the store. The n-th
+ * calls for an address give one store. Several hosts need CCL_SECRET, or the secret's file.
+ */
+onecclResult_t onecclStoreCreate(onecclStore_t *store, const char *address);
+
+/** Gives the id by which other processes open the store. All but its first 128 bytes are zero. Keep it private. */
+onecclResult_t onecclStoreGetId(onecclStore_t store, onecclUniqueId *id);
+onecclResult_t onecclStoreOpen(onecclStore_t *store, const onecclUniqueId *id);
+
+/** Gives `key` this value, in place of any other. */
+onecclResult_t onecclStoreSet(onecclStore_t store, const char *key, const void *value, size_t bytes);
+
+/** Waits until `key` has a value, for as long as joining would. It gives the length, and copies what fits. */
+onecclResult_t onecclStoreGet(onecclStore_t store, const char *key, void *value, size_t capacity, size_t *bytes);
+
+/** Gives how many times any process has called this with `key` before. Counts and values have separate keys. */
+onecclResult_t onecclStoreCount(onecclStore_t store, const char *key, uint64_t *count);
+
+onecclResult_t onecclStoreDestroy(onecclStore_t store);
+
+/** @} */
 
 #ifdef __cplusplus
 }

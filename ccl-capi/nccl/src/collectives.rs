@@ -11,7 +11,8 @@ use std::ffi::c_void;
 unsafe fn submit(request: &Request, stream: *mut c_void) -> Status {
     guard(request.function, || {
         let data_type = codes::data_type(request.datatype, request.collective.reduces())?;
-        let op = arguments::op(request.op, "ncclRedOp_t")?;
+        let op = arguments::built_in_op(request.op)
+            .ok_or_else(|| arguments::unknown("op", request.op, "ncclRedOp_t"))?;
         // SAFETY: This function has the same terms.
         unsafe { request.enqueue(data_type, op, StreamHandle::from_raw(stream)) }
     })

@@ -112,31 +112,12 @@ unsafe extern "C" fn ncclCommShrink(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ncclCommInitAll(comms: Out<Handle>, count: c_int, devices: *const c_int) -> Status {
-    guard("ncclCommInitAll", || {
-        let size = natural("count", count)?;
-        if !(1..=gpu::MAX_RANKS).contains(&size) {
-            return Err(Failure::argument(format_args!(
-                "count is {size}, but must be 1 to {}",
-                gpu::MAX_RANKS
-            )));
-        }
-        // SAFETY: Unless it is NULL, `comms` has `count` elements.
-        let give = |rank, handle| unsafe { comms.element(rank) }.write("comms", handle).map(drop);
-        (0..size).try_for_each(|rank| give(rank, Handle::NULL))?;
-        let id = UniqueId::new()?;
-        let prepare = |rank| {
-            let ordinal = match devices.is_null() {
-                true => rank,
-                // SAFETY: `devices` has `count` elements.
-                false => natural("device", unsafe { devices.add(rank).read_unaligned() })?,
-            };
-            Join::with_id(Some(Device::open(ordinal)?), id.clone(), rank, size, Options::default())
-        };
-        let joins = (0..size).map(prepare).collect::<Result<Vec<_>>>()?;
-        let handles = Vec::from_iter(joins.iter().map(Join::handle));
-        Join::start_together(joins, true)
-            .inspect_err(|_| handles.iter().for_each(|handle| _ = handle.destroy()))?;
-        handles.iter().enumerate().try_for_each(|(rank, &handle)| give(rank, handle))
+    let prepare = |id, rank, size, ordinal| {
+        Join::with_id(Some(Device::open(ordinal)?), id, rank, size, Options::default())
+    };
+    // SAFETY: Each list is NULL or has `count` elements.
+    guard("ncclCommInitAll", || unsafe {
+        ccl_boundary::join_all(comms, ("count", count), gpu::MAX_RANKS, devices, prepare)
     })
 }
 

@@ -32,8 +32,9 @@ typedef enum {
     onecclInvalidArgument = 4,
     /** The call is not allowed at this point, or the ranks made different calls. */
     onecclInvalidUsage = 5,
-    /* The library returns none of the next six. */
+    /** No failure: the call goes on in the background, or is queued. */
     onecclInProgress = 6,
+    /* The library returns none of the next five. */
     onecclFailureGPU = 7,
     onecclFailureCPU = 8,
     onecclAllocFailureCPU = 9,
@@ -85,9 +86,9 @@ typedef enum {
 
 /** Where the scalar of a pre-multiplied sum lies. */
 typedef enum {
-    /** In device memory, to be read when the reduction runs. */
+    /** To be read each time that a call is made with the operation. */
     onecclScalarDevice = 0,
-    /** In host memory, to be read when the operation is created. */
+    /** To be read when the operation is created. */
     onecclScalarHostImmediate = 1
 } onecclScalarResidence_t;
 
@@ -135,7 +136,7 @@ typedef struct {
     int maxCTAs;
     /** A network to use. Only NULL is implemented. */
     const char *netName;
-    /** 0 or 1: whether children may share resources with this communicator. It is ignored. */
+    /** 0 or 1: whether this communicator and its children share their parent's resources. A child inherits it. */
     int splitShare;
     /** 0 or 1: whether ranks are threads of one process. They may be, whatever this says. */
     int multiThreaded;
@@ -157,7 +158,7 @@ typedef struct {
 /** Memory that all ranks have registered together. */
 typedef void *onecclWindow_t;
 
-/** How a window will be used. Symmetric: all ranks pass a collective the same offsets into it. */
+/** How a window will be used. Symmetric: all ranks pass a collective the same offsets. Both work alike. */
 typedef int onecclWindowFlags_t;
 #define ONECCL_WINDOW_DEFAULT 0
 #define ONECCL_WINDOW_COLL_SYMMETRIC 1
