@@ -170,8 +170,8 @@ static void a_fork_and_a_death(void) {
     const pid_t child = fork();
     if (child == 0) {
         INVALID(onecclWait(&request), "this process");
-        finish(b);
-        exit(EXIT_SUCCESS);
+        /* On exit, memcheck would report what only the parent's worker thread points to. */
+        CHECK(execl("/bin/true", "true", (char *)NULL) == 0);
     }
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     doom(1);

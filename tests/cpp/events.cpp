@@ -93,7 +93,10 @@ static void failures(bool is_dropped) {
     if (me == 0) {
         ccl::event event = sum(data, data, {}, doomed);
         ccl::barrier(side).wait();
-        if (!is_dropped) THROWS(exception, "300008", event.wait());
+        if (!is_dropped) {
+            THROWS(exception, "300008", event.wait());
+            THROWS(exception, "failed", event.test());
+        }
     }
     THROWS(exception, "300008", ccl::barrier(doomed).wait());
     ccl::barrier(side).wait();

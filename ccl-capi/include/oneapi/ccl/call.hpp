@@ -106,7 +106,7 @@ public:
             throw;
         }
         event started;
-        check(is_synchronous() ? onecclGroupEnd() : onecclGroupEndAsync(&started.request_), function_);
+        check(is_synchronous() ? onecclGroupEnd() : onecclGroupEndAsync(&started.state_.request), function_);
         return started;
     }
 
@@ -126,11 +126,11 @@ private:
     onecclComm_t ordered_on() const { return raw_.kind < onecclCallSend ? comm_.get_native() : nullptr; }
 
     void follow(const event& dependency) {
-        if (event::has_ended(onecclWait(&dependency.request_), function_)) return;
+        if (dependency.has_ended(onecclWait, function_)) return;
         // It is queued in an open group.
-        if (dependency.ordered_on_ && dependency.ordered_on_ == ordered_on()) return;
+        if (ordered_on() && dependency.state_.ordered_on == ordered_on()) return;
         check(onecclGroupFlush(), function_);
-        if (!event::has_ended(onecclWait(&dependency.request_), function_)) {
+        if (!dependency.has_ended(onecclWait, function_)) {
             refuse("deps has an event of another thread's open group");
         }
     }
@@ -138,8 +138,9 @@ private:
     event submit(onecclDataType_t type) {
         raw_.datatype = type;
         event started;
-        started.ordered_on_ = ordered_on();
-        check(onecclStart(&raw_, comm_.get_native(), is_synchronous() ? nullptr : &started.request_), function_);
+        started.state_.ordered_on = ordered_on();
+        onecclRequest_t* request = is_synchronous() ? nullptr : &started.state_.request;
+        check(onecclStart(&raw_, comm_.get_native(), request), function_);
         return started;
     }
 

@@ -19,30 +19,25 @@ public:
     /** One that has finished. */
     event() noexcept {}
 
-    event(event&& other) noexcept : request_(other.request_), ordered_on_(other.ordered_on_) {
-        other.request_.pending = 0;
-    }
+    event(event&& other) noexcept { std::swap(state_, other.state_); }
 
     /** Waits for the call that it held. */
     event& operator=(event&& other) noexcept {
         event old(std::move(other));
-        std::swap(request_, old.request_);
-        std::swap(ordered_on_, old.ordered_on_);
+        std::swap(state_, old.state_);
         return *this;
     }
 
     /** Waits, so that the buffers are free. If the call fails, the communicator's next one throws. */
     ~event() {
-        if (request_.pending && !(request_.pending & ONECCL_REQUEST_GROUPED)) onecclWait(&request_);
+        if (state_.request.pending && !(state_.request.pending & ONECCL_REQUEST_GROUPED)) onecclWait(&state_.request);
     }
 
     /** Throws if the call failed. Inside the call's group it returns at once, and group_end() does the waiting. */
-    void wait() {
-        if (request_.pending) has_ended(onecclWait(&request_), "event::wait");
-    }
+    void wait() { has_ended(onecclWait, "event::wait"); }
 
     /** Whether the call has finished. Throws if it failed. */
-    bool test() { return !request_.pending || has_ended(onecclTest(&request_), "event::test"); }
+    bool test() { return has_ended(onecclTest, "event::test"); }
 
     explicit operator bool() { return test(); }
 
@@ -50,21 +45,31 @@ public:
     bool cancel() { return test(); }
 
     /** Events that are known to have finished are all equal. */
-    bool operator==(const event& other) const noexcept { return request_.pending == other.request_.pending; }
+    bool operator==(const event& other) const noexcept {
+        return state_.request.pending == other.state_.request.pending;
+    }
     bool operator!=(const event& other) const noexcept { return !(*this == other); }
 
 private:
     friend class detail::call;
 
-    static bool has_ended(onecclResult_t result, const char* function) {
-        if (result != onecclInProgress) detail::check(result, function);
-        return result == onecclSuccess;
+    struct state {
+        onecclRequest_t request;
+        /** For a collective, its communicator: in a group, later collectives of that one follow it. */
+        onecclComm_t ordered_on;
+        bool has_failed;
+    };
+
+    bool has_ended(onecclResult_t (*ask)(onecclRequest_t*), const char* function) const {
+        if (state_.has_failed) throw exception("ccl", function, "the event's call failed, as was thrown before");
+        const onecclResult_t result = state_.request.pending ? ask(&state_.request) : onecclSuccess;
+        if (result == onecclSuccess || result == onecclInProgress) return result == onecclSuccess;
+        state_.has_failed = true;
+        detail::raise(result, function);
     }
 
     /** Mutable, because calls wait for their dependencies through const references. */
-    mutable onecclRequest_t request_ = onecclRequest_t();
-    /** For a collective, its communicator: in a group, later collectives of that one follow it. */
-    onecclComm_t ordered_on_ = nullptr;
+    mutable state state_ = state();
 };
 
 /** Until the outermost group_end(), this thread's calls are only queued. The C API's groups are the same ones. */
