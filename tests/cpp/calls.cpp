@@ -134,6 +134,7 @@ static void windows() {
     const ccl::window_t handle = window.get_native();
     ccl::get_peer_device_pointer(handle, 0, last, &found);
     CHECK(getenv("CCL_ATL_SHM") && me != last ? !found : *static_cast<int*>(found) == last);
+    ccl::barrier(comm).wait();
     ccl::comm_window_deregister(comm, window);
     INVALID("window", ccl::get_local_device_pointer(handle, 0, &found));
     ccl::mem_free(ccl::default_stream, memory);
