@@ -14,6 +14,7 @@ mod joining;
 mod library;
 mod memory;
 mod operations;
+mod ranges;
 mod requests;
 mod stores;
 mod windows;

@@ -223,6 +223,13 @@ onecclResult_t onecclStoreDestroy(onecclStore_t store);
 
 /** @} */
 
+/** Marks a part of the program in the trace that CCL_TRACE asks for, until the same thread calls onecclRangePop().
+ * Ranges nest, and need no communicator. `name` is UTF-8, and its first 256 bytes are copied. */
+onecclResult_t onecclRangePush(const char *name);
+
+/** Ends the calling thread's innermost range. It is invalid usage if there is none. */
+onecclResult_t onecclRangePop(void);
+
 #ifdef __cplusplus
 }
 #endif

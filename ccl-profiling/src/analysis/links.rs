@@ -1,7 +1,8 @@
 //! Finding slow links.
 //!
 //! A link shows in the time that calls take once all their ranks are there. Noise makes some calls slow, and a slow link
-//! makes all of them slow. So only unbroken runs of slow calls count, and not the time for which a rank had no core.
+//! makes all of them slow. So slow calls count only in long runs, or where they are three quarters of their kind, and
+//! the time for which a rank had no core never does.
 
 use super::bandwidth::bus_bytes;
 use super::{median, share, size_class};
@@ -16,9 +17,9 @@ const LONGEST_HOP: f64 = 500e3;
 const MOST_SHORTFALL: f64 = 16.0;
 /// Nor than others that carry the same calls.
 const MOST_CONTRAST: f64 = 4.0;
-/// How many slow calls in a row are no accident. If there are fewer calls, all must be slow.
+/// How many slow calls in a row are no accident, and how few calls can tell anything.
 const RUN: usize = 8;
-const LEAST_RUN: usize = 3;
+const LEAST_CALLS: usize = 3;
 
 /// Hosts are named by the index of their first rank.
 type Host = usize;
@@ -112,7 +113,7 @@ impl<'a> Inspector<'a> {
                         .push(index as u32);
                 }
             }
-            flows.extend(by_size.into_iter().filter(|(_, it)| it.len() >= LEAST_RUN).map(
+            flows.extend(by_size.into_iter().filter(|(_, it)| it.len() >= LEAST_CALLS).map(
                 |(class, meetings)| {
                     let first = trace.meetings.get(meetings[0] as usize);
                     let hosts = BTreeSet::from_iter(first.iter().map(|&call| self.host_of(call)));
@@ -176,8 +177,9 @@ impl<'a> Inspector<'a> {
         let meetings = flow.meetings.iter().map(|&index| self.trace.meetings.get(index as usize));
         let judged =
             Vec::from_iter(meetings.map(|meeting| (meeting, self.excess(meeting, flow.hosts.len(), usual))));
-        let runs =
-            judged.split(|&(_, excess)| excess <= 0.0).filter(|run| run.len() >= RUN.min(judged.len()));
+        let is_fast = |&(_, excess): &(_, f64)| excess <= 0.0;
+        let is_rule = 4 * judged.iter().filter(|it| is_fast(it)).count() <= judged.len();
+        let runs = judged.split(is_fast).filter(|run| is_rule || run.len() >= RUN);
         let mut slowness = Slowness { hosts: flow.hosts.clone(), ..Slowness::default() };
         for &(meeting, excess) in runs.flatten() {
             slowness.meetings += 1;

@@ -32,7 +32,8 @@ impl Store {
     /// Makes sure of the disk's room for a new part of the file, and leaves zeros there.
     pub fn reserve(&self, offset: usize, bytes: usize) -> io::Result<()> {
         static ZEROS: [u8; super::LARGEST_CHUNK] = [0; _];
-        self.write(offset, &ZEROS[..bytes])?;
+        // A part of a chunk would look like a file that was cut short.
+        self.write(offset, &ZEROS[..bytes]).inspect_err(|_| _ = self.file.set_len(offset as u64))?;
         // One call is cheaper than a fault for each page, which is what older kernels are left with.
         self.mapping
             .iter()

@@ -9,7 +9,7 @@ use ccl_core::{Algorithm, Collective, Result};
 
 impl Executor {
     pub fn start_tracing(&mut self, joining: Joining) {
-        let network = self.state.lock().links.network().map(String::from);
+        let network = self.state.lock().links.network().map(str::to_lowercase);
         let membership =
             Membership { rank: self.rank, topology: &self.topology, roster: &self.roster, network };
         self.tracer = Tracer::new(joining, membership, &self.settings, &self.log);
