@@ -1,0 +1,19 @@
+"""Tells PyTorch of the backend "ccl".
+
+PyTorch runs this at every import, so it stands outside the package, and loads nothing until a group is made.
+"""
+
+from typing import Any
+
+
+def register() -> None:
+    import torch.distributed as dist
+
+    if dist.is_available():
+        dist.Backend.register_backend("ccl", _create, extended_api=True, devices=["cpu"])
+
+
+def _create(options: Any, _backend_options: object) -> Any:
+    from ccl_rs.torch._group import create
+
+    return create(options)

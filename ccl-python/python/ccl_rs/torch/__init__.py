@@ -1,0 +1,5 @@
+"""PyTorch's tensors in zero-copy memory. The backend "ccl" itself needs no import."""
+
+from ._tensors import zeros
+
+__all__ = ["zeros"]

@@ -1,0 +1,96 @@
+"""The objects that PyTorch gets for a group.
+
+It is a subclass of `ProcessGroup` wherever that can be. Python then calls it directly, and gets its `Work`
+unwrapped: the wrapper that C++ puts around one knows neither whether it has ended nor who sent a message.
+
+From 2.14, Python may subclass `Backend` too. Such a backend stands behind the group, for PyTorch's dispatcher
+and for shrinking, and stands alone where other devices have other backends.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._C._distributed_c10d import Backend, ProcessGroup
+
+from ._collectives import Collectives
+from ._member import Member
+from ._untraced import untraced
+
+_CPU = torch.device("cpu")
+
+
+@untraced
+class BackendCCL(Collectives, Backend):
+    supports_shrinking = True
+    # PyTorch's own properties for these would call themselves without end.
+    supports_coalescing = supports_splitting = supports_time_estimate = False
+    supports_reconfigure = supports_window = False
+
+    @property
+    def options(self) -> Backend.Options:
+        return Backend.Options("ccl")
+
+    def __init__(self, member: Member) -> None:
+        Backend.__init__(self, member.core.rank, member.core.size)
+        self._bind(member)
+
+    def shrink(self, ranks_to_exclude: list[int], _flags: int = 0, _options: object = None) -> BackendCCL:
+        return BackendCCL(self._member.shrink(ranks_to_exclude))
+
+
+@untraced
+class ProcessGroupCCL(Collectives, ProcessGroup):
+    def __init__(self, member: Member, store: Any) -> None:
+        ProcessGroup.__init__(self, member.core.rank, member.core.size)
+        self._bind(member)
+        self._store = store
+
+    def get_group_store(self) -> Any:
+        return self._store
+
+
+@untraced
+class _WithBackend(ProcessGroupCCL):
+    def __init__(self, member: Member, store: Any) -> None:
+        super().__init__(member, store)
+        self._backend = BackendCCL(member)
+        self._register_backend(_CPU, ProcessGroup.BackendType.CUSTOM, self._backend)
+        self._set_default_backend(ProcessGroup.BackendType.CUSTOM)
+
+
+@untraced
+class _WithoutBackend(ProcessGroupCCL):
+    """It answers for itself what a group would ask its backend."""
+
+    supports_coalescing = supports_shrinking = supports_splitting = supports_time_estimate = False
+    _device_types = (_CPU,)
+    _name = _description = ""
+
+    def _get_backend(self, device: torch.device) -> _WithoutBackend:
+        if device.type != "cpu":
+            raise RuntimeError(f"No backend type associated with device type {device.type}")
+        return self
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+
+def create(options: Any) -> ProcessGroupCCL | BackendCCL:
+    member = Member.join(options)
+    if torch.__version__ < "2.14":
+        return _WithoutBackend(member, options.store)
+    # A group is named after the backend of its accelerator, if it has one.
+    if options.process_group.name() != "custom":
+        return BackendCCL(member)
+    return _WithBackend(member, options.store)

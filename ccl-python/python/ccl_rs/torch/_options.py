@@ -1,0 +1,77 @@
+"""PyTorch's ways of giving a call's arguments."""
+
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch.distributed import ReduceOp
+
+from .._errors import InvalidArgumentError
+
+UNSET_TIMEOUT = timedelta(milliseconds=-1)
+
+_NAMES = {
+    ReduceOp.SUM: "sum",
+    ReduceOp.AVG: "avg",
+    ReduceOp.PRODUCT: "prod",
+    ReduceOp.MIN: "min",
+    ReduceOp.MAX: "max",
+    ReduceOp.BAND: "band",
+    ReduceOp.BOR: "bor",
+    ReduceOp.BXOR: "bxor",
+}
+
+
+def options(kind: Any, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """A call's options: given whole, or as a root, an operation and a timeout, which their types tell apart."""
+    if len(given) == 1 and isinstance(given[0], kind):
+        return given[0]
+    opts = kind()
+    for value in (*given, *named.values()):
+        if isinstance(value, kind):
+            return value
+        if isinstance(value, int):
+            opts.rootRank = value
+        elif isinstance(value, timedelta):
+            opts.timeout = value
+        elif value is not None:
+            opts.reduceOp = value
+    return opts
+
+
+def operation(opts: Any) -> str | float:
+    """The operation's name, or the factor of a premultiplied sum."""
+    # This is the only way to the factor before PyTorch 2.14.
+    op, factor = opts.reduceOp.__getstate__()
+    if factor is not None:
+        return float(factor)
+    if name := _NAMES.get(op):
+        return name
+    raise InvalidArgumentError(f"{op} is no operation")
+
+
+def seconds(timeout: timedelta | None) -> float | None:
+    """To PyTorch, a timeout of zero or less is none."""
+    return timeout.total_seconds() if timeout and timeout.days >= 0 else None
+
+
+def only(tensors: Any) -> Any:
+    """PyTorch wraps an argument in a list, which once had an entry for each of a process's devices."""
+    if isinstance(tensors, torch.Tensor):
+        return tensors
+    if len(tensors) != 1:
+        raise InvalidArgumentError(f"expected a list of one entry, but it has {len(tensors)}")
+    return tensors[0]
+
+
+def blocks(tensors: Any) -> Any:
+    """`only`, for a list with a tensor for each rank. Where the root alone gives one, the others' is empty."""
+    return only(tensors) if tensors and not isinstance(tensors[0], torch.Tensor) else tensors
+
+
+def counts(tensor: torch.Tensor, rows: list[int]) -> list[int] | None:
+    """The elements in blocks that have these numbers of rows."""
+    if not rows:
+        return None
+    width = tensor.shape[1:].numel()
+    return [width * count for count in rows]

@@ -1,0 +1,249 @@
+//! From Python's arguments to a call whose buffers are known to fit it.
+
+use crate::array::Access;
+use crate::element::Element;
+use crate::error::{Result, invalid};
+use crate::operand::Operand;
+use crate::reduction::Arithmetic;
+use ccl::{ANY_RANK, Call, Collective, Rank, Shape};
+use pyo3::prelude::*;
+
+/// A call as Python gives it. With one object as `send` and `recv`, it works in place.
+pub struct Arguments<'a, 'py> {
+    pub collective: &'a str,
+    pub send: &'a Bound<'py, PyAny>,
+    pub recv: &'a Bound<'py, PyAny>,
+    pub op: &'a Bound<'py, PyAny>,
+    /// Or the peer. A receive with none takes a message from any rank.
+    pub root: Option<i64>,
+    pub tag: i64,
+    pub send_counts: Option<Vec<i64>>,
+    pub recv_counts: Option<Vec<i64>>,
+}
+
+/// A call, and all the memory that it uses.
+pub struct Prepared {
+    pub collective: Collective,
+    arithmetic: Arithmetic,
+    root: Rank,
+    tag: u32,
+    /// These three count the library's elements.
+    count: usize,
+    send_counts: Vec<usize>,
+    recv_counts: Vec<usize>,
+    input: Input,
+    output: Operand,
+}
+
+enum Input {
+    Separate(Operand),
+    /// It is the output.
+    InPlace,
+}
+
+/// What a buffer holds on one rank.
+#[derive(Clone, Copy, PartialEq)]
+enum Holds {
+    Nothing,
+    OneBlock,
+    BlockPerRank,
+}
+
+fn holds(collective: Collective, is_root: bool) -> (Holds, Holds) {
+    use {Collective::*, Holds::*};
+    match (collective.even(), is_root) {
+        (Allreduce, _) | (Reduce | Broadcast, true) => (OneBlock, OneBlock),
+        (Allgather, _) | (Gather, true) => (OneBlock, BlockPerRank),
+        (ReduceScatter, _) | (Scatter, true) => (BlockPerRank, OneBlock),
+        (Alltoall, _) => (BlockPerRank, BlockPerRank),
+        (Reduce | Gather | Send, _) => (OneBlock, Nothing),
+        (Broadcast | Scatter | Recv, _) => (Nothing, OneBlock),
+        _ => (Nothing, Nothing),
+    }
+}
+
+/// One of the two buffers, measured in its own elements.
+#[derive(Default)]
+struct Side {
+    operand: Operand,
+    /// The elements in its block, or in each if they are equal. Absent if it holds nothing or they differ.
+    block: Option<usize>,
+    /// The elements in each block, where a list or the caller gave them.
+    counts: Option<Vec<usize>>,
+}
+
+impl Side {
+    fn new(
+        (name, holds, access): (&str, Holds, Access),
+        object: &Bound<PyAny>,
+        counts: Option<Vec<i64>>,
+        size: usize,
+    ) -> Result<Self> {
+        if holds == Holds::Nothing {
+            return Ok(Self::default());
+        }
+        if object.is_none() {
+            invalid!("the call needs a {name} buffer on this rank, but it is None");
+        }
+        let operand = Operand::new(object, access)?;
+        let total = operand.count();
+        if holds == Holds::OneBlock {
+            return Ok(Self { operand, block: Some(total), counts: None });
+        }
+        let counts = match counts {
+            Some(counts) if counts.iter().any(|&count| count < 0) => invalid!("a {name} count is negative"),
+            Some(counts) => counts.into_iter().map(|count| count as usize).collect(),
+            None => match operand.counts() {
+                Some(counts) => counts,
+                None if total % size == 0 => {
+                    return Ok(Self { operand, block: Some(total / size), counts: None });
+                }
+                None => {
+                    invalid!("the {name} buffer has {total} elements, which {size} ranks cannot share evenly")
+                }
+            },
+        };
+        let sum = counts.iter().fold(0, |sum: usize, &count| sum.saturating_add(count));
+        if counts.len() != size {
+            invalid!("the {name} buffer has {} blocks, but there are {size} ranks", counts.len());
+        }
+        if sum != total {
+            invalid!("the {name} counts add up to {sum}, but the buffer has {total} elements");
+        }
+        let block = counts.iter().all(|&count| count == counts[0]).then_some(counts[0]);
+        Ok(Self { operand, block, counts: Some(counts) })
+    }
+
+    /// The library's elements in each block.
+    fn scaled_counts(&self, size: usize, scale: usize) -> Vec<usize> {
+        match &self.counts {
+            Some(counts) => counts.iter().map(|count| count * scale).collect(),
+            None => vec![self.block.unwrap_or(0) * scale; size],
+        }
+    }
+}
+
+impl Prepared {
+    pub fn new(arguments: Arguments, rank: Rank, size: usize) -> Result<Self> {
+        let Arguments { collective, send, recv, op, root, tag, send_counts, recv_counts } = arguments;
+        let Ok(mut collective) = collective.parse() else {
+            invalid!("there is no collective {collective:?}")
+        };
+        let root = check_root(collective, root, size)?;
+        let Ok(tag) = tag.try_into() else { invalid!("tag is {tag}, but must be 0 to {}", u32::MAX) };
+
+        let (sends, receives) = holds(collective, root == rank);
+        let in_place = send.is(recv) && sends == Holds::OneBlock && receives == Holds::OneBlock;
+        // A broadcast's root only reads, so its array may be read-only.
+        let is_kept = in_place && collective == Collective::Broadcast;
+        let sends = if in_place { Holds::Nothing } else { sends };
+        let mut send = Side::new(("send", sends, Access::Read), send, send_counts, size)?;
+        let access = if is_kept { Access::Read } else { Access::Write };
+        let mut recv = Side::new(("recv", receives, access), recv, recv_counts, size)?;
+
+        let element = match (send.operand.element(), recv.operand.element()) {
+            (Some(sent), Some(received)) if sent != received => {
+                invalid!("the send buffer holds {sent}, but the recv buffer {received}")
+            }
+            (sent, received) => sent.or(received).unwrap_or(Element::BYTE),
+        };
+        let arithmetic = if collective.reduces() {
+            Arithmetic::reducing(element, op)?
+        } else {
+            Arithmetic::moving(element)
+        };
+
+        let is_ragged = |side: &Side| side.counts.is_some() && side.block.is_none();
+        if !collective.is_uneven() && (is_ragged(&send) || is_ragged(&recv)) {
+            // In these two, every rank sees all the counts, and so chooses alike.
+            collective = match collective {
+                Collective::Allgather => Collective::Allgatherv,
+                Collective::ReduceScatter => Collective::ReduceScatterv,
+                _ => invalid!("the blocks of {collective} must be of equal length"),
+            };
+        }
+        let counts = |side: &Side, holds| match collective.is_uneven() && holds == Holds::BlockPerRank {
+            true => side.scaled_counts(size, arithmetic.scale),
+            false => Vec::new(),
+        };
+        let (send_counts, recv_counts) = (counts(&send, sends), counts(&recv, receives));
+        let block = match (send.block, recv.block) {
+            (Some(sent), Some(received)) if sent != received && !collective.is_uneven() => {
+                invalid!(
+                    "{collective} sends blocks of {sent} elements, but would receive blocks of {received}"
+                )
+            }
+            (sent, _) if sends == Holds::OneBlock => sent,
+            (_, received) => received,
+        };
+        let block = block.unwrap_or(0);
+
+        if recv.operand.span().is_none() {
+            recv.operand.stage()?;
+        }
+        if !can_read_as_it_lies(collective, &send.operand, &recv.operand, rank * block * element.bytes) {
+            send.operand.stage()?;
+        }
+        let (count, output) = (block * arithmetic.scale, recv.operand);
+        let input = if in_place { Input::InPlace } else { Input::Separate(send.operand) };
+        Ok(Self { collective, arithmetic, root, tag, count, send_counts, recv_counts, input, output })
+    }
+
+    /// Fills the input's copy, if it has one, and gives the call.
+    ///
+    /// # Safety
+    /// `self` must live until the call has ended, however it ends.
+    pub unsafe fn load(&mut self) -> Call<'_> {
+        let input = match &mut self.input {
+            Input::Separate(input) => input,
+            Input::InPlace => &mut self.output,
+        };
+        input.pack();
+        let send = input.base();
+        let Arithmetic { data_type, op, .. } = self.arithmetic;
+        let Self { collective, root, count, .. } = *self;
+        let (send_counts, recv_counts) = (&self.send_counts, &self.recv_counts);
+        let shape = Shape { collective, data_type, op, root, count, send_counts, recv_counts };
+        // SAFETY: `new` measured both buffers against the shape, and the caller keeps them alive.
+        let call = unsafe { Call::from_raw(shape, send, self.output.base()) };
+        match &self.arithmetic.custom {
+            Some(op) => call.with_op(op),
+            None if self.tag != 0 => call.with_tag(self.tag),
+            None => call,
+        }
+    }
+
+    /// Moves the result from the output's copy, if it has one, to the caller's arrays.
+    ///
+    /// # Safety
+    /// The call must have succeeded.
+    pub unsafe fn deliver(&mut self) {
+        if !matches!((self.collective, &self.input), (Collective::Broadcast, Input::InPlace)) {
+            // SAFETY: every other output was opened for writing, and the call has filled it.
+            unsafe { self.output.unpack() }
+        }
+    }
+}
+
+fn check_root(collective: Collective, root: Option<i64>, size: usize) -> Result<Rank> {
+    let name = if collective.is_rooted() { "root" } else { "peer" };
+    match root {
+        Some(root) if (0..size as i64).contains(&root) => Ok(root as Rank),
+        Some(root) => invalid!("{name} is {root}, but the ranks are 0 to {}", size - 1),
+        None if collective == Collective::Recv => Ok(ANY_RANK),
+        None if collective.is_rooted() || collective == Collective::Send => invalid!("{name} is None"),
+        None => Ok(0),
+    }
+}
+
+/// The library takes buffers that overlap only where they do so as in place. `own` is where this rank's block starts.
+fn can_read_as_it_lies(collective: Collective, input: &Operand, output: &Operand, own: usize) -> bool {
+    let Some(input) = input.span() else { return false };
+    let Some(output) = output.span() else { return true };
+    input.start.max(output.start) >= input.end.min(output.end)
+        || match collective {
+            Collective::Allgather | Collective::Gather => input.start == output.start + own,
+            Collective::ReduceScatter | Collective::Scatter => output.start == input.start + own,
+            _ => !collective.is_uneven() && input == output,
+        }
+}

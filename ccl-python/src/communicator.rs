@@ -1,0 +1,220 @@
+//! A communicator, as Python holds it.
+
+use crate::call::{Arguments, Prepared};
+use crate::error::{Failure, Result, invalid};
+use crate::flight::{Calls, Fleet, Flight, deliver, lock};
+use crate::interrupt::{SLICE, duration, on_thread};
+use crate::request::Request;
+use ccl::{Error, ErrorKind, Group, Rank};
+use pyo3::prelude::*;
+use smallvec::smallvec;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+#[pyclass(frozen, module = "ccl_rs._core")]
+pub struct Communicator {
+    /// Absent once closed. It is locked only with the GIL held, and so never across a fork.
+    inner: Mutex<Option<Arc<ccl::Communicator>>>,
+    #[pyo3(get)]
+    rank: Rank,
+    #[pyo3(get)]
+    size: usize,
+    fleet: Fleet,
+    /// From an error's kind and message to the exception to raise.
+    make_error: Py<PyAny>,
+}
+
+impl Communicator {
+    pub fn new(inner: ccl::Communicator, make_error: Py<PyAny>) -> Self {
+        let (rank, size) = (inner.rank(), inner.size());
+        Self { inner: Mutex::new(Some(Arc::new(inner))), rank, size, fleet: Fleet::default(), make_error }
+    }
+
+    fn inner(&self) -> ccl::Result<Arc<ccl::Communicator>> {
+        lock(&self.inner)
+            .clone()
+            .ok_or_else(|| Error::new(ErrorKind::InvalidUsage, "the communicator is closed"))
+    }
+
+    #[inline]
+    pub fn reporting<T>(&self, py: Python, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
+        work().map_err(|failure| failure.raise_with(self.make_error.bind(py)))
+    }
+
+    /// A call can't be taken back, and its caller is about to unwind. So an exception from a signal's handler aborts.
+    pub fn wait(&self, py: Python, flight: &Flight, timeout: Option<Duration>) -> Result<bool> {
+        self.aborting_if_interrupted(py, flight.wait(py, timeout))
+    }
+
+    fn aborting_if_interrupted<T>(&self, py: Python, outcome: Result<T>) -> Result<T> {
+        if let Err(Failure::Python(_)) = outcome {
+            self.abort(py);
+        }
+        outcome
+    }
+
+    /// Starts calls together. Returns a request unless they have ended, and there is nothing to ask about them.
+    fn launch(this: &Bound<Self>, mut calls: Calls, wait: bool) -> Result<Option<Request>> {
+        let (py, communicator) = (this.py(), this.get());
+        let inner = communicator.inner()?;
+        let request = py.detach(|| -> ccl::Result<_> {
+            // SAFETY: the calls live here until they have ended, or else move to a flight with their request.
+            let request = unsafe { start(&inner, &mut calls) }?;
+            let has_ended = match wait {
+                true => request.wait_timeout(SLICE)?,
+                false => !request.is_pending(),
+            };
+            if !has_ended || request.source().is_some() {
+                return Ok(Some(request));
+            }
+            // SAFETY: they have succeeded.
+            unsafe { deliver(&mut calls) };
+            Ok(None)
+        })?;
+        // SAFETY: it is the request of these calls.
+        let flight = request.map(|request| communicator.fleet.add(unsafe { Flight::new(request, calls) }));
+        if let Some(flight) = flight.as_ref().filter(|_| wait) {
+            communicator.wait(py, flight, None)?;
+        }
+        communicator.fleet.tidy(py);
+        Ok(flight.map(|flight| Request { flight, communicator: this.clone().unbind() }))
+    }
+
+    /// Runs a step that leads to another communicator.
+    fn derive<T: Send + 'static>(
+        &self,
+        py: Python,
+        step: impl FnOnce(&ccl::Communicator) -> ccl::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let inner = self.inner()?;
+        self.aborting_if_interrupted(py, on_thread(py, move || step(&inner)))
+    }
+}
+
+/// # Safety
+/// The calls must live until the request has ended.
+unsafe fn start(communicator: &ccl::Communicator, calls: &mut [Prepared]) -> ccl::Result<ccl::Request> {
+    // SAFETY: this function has the same terms.
+    unsafe {
+        if let [call] = calls {
+            return communicator.start_borrowed(call.load());
+        }
+        let mut group = Group::new();
+        calls.iter_mut().try_for_each(|call| group.add(communicator, call.load()))?;
+        group.start()
+    }
+}
+
+#[pymethods]
+impl Communicator {
+    /// Makes a call. Returns `None` if it has ended, and otherwise, or for a receive from any rank, its request.
+    #[pyo3(signature = (collective, wait, send, recv, op, root=None, tag=0, send_counts=None, recv_counts=None))]
+    #[expect(clippy::too_many_arguments, reason = "Python passes positions fastest")]
+    fn call<'py>(
+        this: &Bound<'py, Self>,
+        collective: &str,
+        wait: bool,
+        send: &Bound<'py, PyAny>,
+        recv: &Bound<'py, PyAny>,
+        op: &Bound<'py, PyAny>,
+        root: Option<i64>,
+        tag: i64,
+        send_counts: Option<Vec<i64>>,
+        recv_counts: Option<Vec<i64>>,
+    ) -> PyResult<Option<Request>> {
+        let Self { rank, size, .. } = *this.get();
+        this.get().reporting(this.py(), || {
+            let arguments = Arguments { collective, send, recv, op, root, tag, send_counts, recv_counts };
+            Self::launch(this, smallvec![Prepared::new(arguments, rank, size)?], wait)
+        })
+    }
+
+    /// Makes a collective with no root for each pair of buffers, all in one group.
+    fn call_each<'py>(
+        this: &Bound<'py, Self>,
+        collective: &str,
+        wait: bool,
+        sends: Vec<Bound<'py, PyAny>>,
+        recvs: Vec<Bound<'py, PyAny>>,
+        op: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<Request>> {
+        let Self { rank, size, .. } = *this.get();
+        this.get().reporting(this.py(), || {
+            if sends.len() != recvs.len() {
+                invalid!("there are {} send buffers, but {} recv buffers", sends.len(), recvs.len());
+            }
+            let prepare = |(send, recv)| {
+                let (root, tag, send_counts, recv_counts) = (None, 0, None, None);
+                let arguments = Arguments { collective, send, recv, op, root, tag, send_counts, recv_counts };
+                Prepared::new(arguments, rank, size)
+            };
+            Self::launch(this, sends.iter().zip(&recvs).map(prepare).collect::<Result<_>>()?, wait)
+        })
+    }
+
+    fn split(&self, py: Python, color: Option<u32>, key: i32) -> PyResult<Option<Self>> {
+        let child = self.reporting(py, || self.derive(py, move |parent| parent.split(color, key)))?;
+        Ok(child.map(|child| Self::new(child, self.make_error.clone_ref(py))))
+    }
+
+    fn shrink(&self, py: Python, excluded: Vec<Rank>, make_error: Py<PyAny>) -> PyResult<Self> {
+        let rest = self.reporting(py, || self.derive(py, move |old| old.shrink_without(&excluded)))?;
+        Ok(Self::new(rest, make_error))
+    }
+
+    #[getter]
+    fn former_ranks(&self, py: Python) -> PyResult<Vec<Rank>> {
+        self.reporting(py, || Ok(self.inner()?.former_ranks().to_vec()))
+    }
+
+    fn set_timeout(&self, py: Python, seconds: Option<f64>) -> PyResult<()> {
+        self.reporting(py, || {
+            self.inner()?.set_timeout(duration(seconds)?);
+            Ok(())
+        })
+    }
+
+    /// Raises the error that has ended the communicator, if one has.
+    fn check(&self, py: Python) -> PyResult<()> {
+        self.reporting(py, || Ok(self.inner().and_then(|inner| py.detach(|| inner.status()))?))
+    }
+
+    fn abort(&self, py: Python) {
+        if let Ok(inner) = self.inner() {
+            py.detach(|| inner.abandon());
+        }
+        self.fleet.under_way(py);
+    }
+
+    /// Aborts if a call is under way, so that none outlives the interpreter.
+    fn abort_if_busy(&self, py: Python) {
+        if !self.fleet.under_way(py).is_empty() {
+            self.abort(py);
+        }
+    }
+
+    /// Waits for all calls but receives, and leaves. Of errors, it raises only a mismatch that nobody had seen.
+    fn close(&self, py: Python) -> PyResult<()> {
+        self.reporting(py, || {
+            for flight in self.fleet.under_way(py).iter().filter(|flight| !flight.is_receive) {
+                if let Err(Failure::Python(interruption)) = self.wait(py, flight, None) {
+                    return Err(interruption.into());
+                }
+            }
+            self.abort_if_busy(py);
+            let Some(inner) = lock(&self.inner).take() else { return Ok(()) };
+            match py.detach(move || inner.status().is_ok().then(|| inner.finish())) {
+                Some(Err(error)) if error.kind() == ErrorKind::Mismatch => Err(error.into()),
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+impl Drop for Communicator {
+    /// Nobody can wait for what is left, and dropping its requests would.
+    fn drop(&mut self) {
+        // SAFETY: only Python frees one that has flights, and it does so attached, also while it shuts down.
+        self.abort_if_busy(unsafe { Python::assume_attached() });
+    }
+}

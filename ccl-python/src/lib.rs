@@ -1,0 +1,37 @@
+//! `ccl_rs._core`: what the Python module and the PyTorch backend both call.
+//!
+//! A Python object is read as an [`array::Array`]. One array, or a list of them, is an [`operand::Operand`], which
+//! lies in one run of memory. A [`call::Prepared`] call has checked its operands' lengths, and a
+//! [`flight::Flight`] keeps them alive until the library has let go of them.
+//!
+//! No thread of the library ever runs Python.
+
+mod array;
+mod call;
+mod communicator;
+mod element;
+mod error;
+mod flight;
+mod interrupt;
+mod joining;
+mod memory;
+mod operand;
+mod reduction;
+mod request;
+
+use pyo3::prelude::*;
+
+/// The native half of `ccl_rs`. Its interface may change in any release.
+#[pymodule(gil_used = true)]
+mod _core {
+    #[pymodule_export]
+    use super::{
+        communicator::Communicator,
+        joining::{join, join_launched, new_id},
+        memory::SharedMemory,
+        request::Request,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,107 @@
+//! One side of a call, as the library wants it: in one run of memory.
+
+use crate::array::{Access, Array};
+use crate::element::Element;
+use crate::error::{Result, invalid};
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
+use smallvec::{SmallVec, smallvec};
+use std::ops::Range;
+use std::ptr;
+
+/// An array, or a list with an array for each rank. Unless they lie end to end, a copy stands in for them.
+#[derive(Default)]
+pub struct Operand {
+    arrays: SmallVec<[Array; 1]>,
+    is_list: bool,
+    /// Its capacity is the copy.
+    staging: Option<Vec<u8>>,
+}
+
+impl Operand {
+    pub fn new(object: &Bound<PyAny>, access: Access) -> Result<Self> {
+        let is_list = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
+        let arrays: SmallVec<[Array; 1]> = match is_list {
+            true => object.try_iter()?.map(|item| Array::new(&item?, access)).collect::<Result<_>>()?,
+            false => smallvec![Array::new(object, access)?],
+        };
+        if let Some(other) = arrays.iter().find(|array| array.element != arrays[0].element) {
+            invalid!("the list mixes {} and {}", arrays[0].element, other.element);
+        }
+        Ok(Self { arrays, is_list, staging: None })
+    }
+
+    pub fn element(&self) -> Option<Element> {
+        self.arrays.first().map(|array| array.element)
+    }
+
+    pub fn count(&self) -> usize {
+        self.arrays.iter().fold(0, |total, array| array.count.saturating_add(total))
+    }
+
+    /// The elements in each array of a list.
+    pub fn counts(&self) -> Option<Vec<usize>> {
+        self.is_list.then(|| self.arrays.iter().map(|array| array.count).collect())
+    }
+
+    fn bytes(&self) -> usize {
+        self.count().saturating_mul(self.element().map_or(0, |element| element.bytes))
+    }
+
+    fn filled(&self) -> impl Iterator<Item = &Array> + Clone {
+        self.arrays.iter().filter(|array| array.count > 0)
+    }
+
+    /// The addresses that the arrays fill, if they lie end to end.
+    pub fn span(&self) -> Option<Range<usize>> {
+        let start = self.filled().next().map_or(0, |array| array.base.addr());
+        let extend = |end, array: &Array| {
+            (array.is_contiguous() && array.base.addr() == end).then(|| end + array.bytes())
+        };
+        self.filled().try_fold(start, extend).map(|end| start..end)
+    }
+
+    /// Makes room for a copy, which stands in for the arrays from now on.
+    pub fn stage(&mut self) -> Result<()> {
+        let (mut staging, bytes) = (Vec::new(), self.bytes());
+        if staging.try_reserve_exact(bytes).is_err() {
+            invalid!("there is no memory for a contiguous copy of {bytes} bytes");
+        }
+        self.staging = Some(staging);
+        Ok(())
+    }
+
+    /// Where the library finds it.
+    pub fn base(&mut self) -> *mut u8 {
+        match &mut self.staging {
+            Some(staging) => staging.as_mut_ptr(),
+            None => self.filled().next().map_or(ptr::null_mut(), |array| array.base),
+        }
+    }
+
+    /// Fills the copy, if there is one.
+    pub fn pack(&mut self) {
+        // SAFETY: the run is in a live array, and the place is in the copy.
+        self.for_each_staged(|run, place, bytes| unsafe { ptr::copy_nonoverlapping(run, place, bytes) });
+    }
+
+    /// Writes the copy, if there is one, to the arrays.
+    ///
+    /// # Safety
+    /// The arrays must have been opened for writing, and the copy must have been filled.
+    pub unsafe fn unpack(&mut self) {
+        // SAFETY: as in `pack`.
+        self.for_each_staged(|run, place, bytes| unsafe { ptr::copy_nonoverlapping(place, run, bytes) });
+    }
+
+    #[inline]
+    fn for_each_staged(&mut self, copy: impl Fn(*mut u8, *mut u8, usize)) {
+        let Some(mut place) = self.staging.as_mut().map(Vec::as_mut_ptr) else { return };
+        for array in &self.arrays {
+            array.for_each_run(|run, bytes| {
+                copy(run, place, bytes);
+                place = place.wrapping_add(bytes);
+            });
+        }
+    }
+}

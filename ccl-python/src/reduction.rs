@@ -1,0 +1,106 @@
+//! Python's operations on Python's types, in the library's terms.
+
+use crate::element::{Class, Element};
+use crate::error::{Result, invalid};
+use bytemuck::Pod;
+use ccl::{CustomOp, DataType, Op, bf16, f16};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use std::ops::{Add, Mul, Sub};
+
+/// How a call's elements travel and combine.
+pub struct Arithmetic {
+    pub data_type: DataType,
+    /// How many of the library's elements one of the array's is.
+    pub scale: usize,
+    pub op: Op,
+    pub custom: Option<CustomOp>,
+}
+
+impl Arithmetic {
+    /// For a call that only moves data.
+    pub fn moving(element: Element) -> Self {
+        let data_type = element.number().unwrap_or(DataType::U8);
+        Self { data_type, scale: element.bytes / data_type.size(), op: Op::Sum, custom: None }
+    }
+
+    /// `op` is a name, or the number by which a sum multiplies this rank's input first.
+    pub fn reducing(element: Element, op: &Bound<PyAny>) -> Result<Self> {
+        let plain = Self::moving(element);
+        if element.number().is_none() {
+            invalid!("{element} can be moved, but not reduced");
+        }
+        let Ok(name) = op.cast::<PyString>() else {
+            return Ok(Self { custom: Some(premultiplied(element, plain.data_type, op)?), ..plain });
+        };
+        let name = name.to_str()?;
+        let built_in = |op| Ok(Self { op, ..Self::moving(element) });
+        let custom = |op: ccl::Result<_>| Ok(Self { scale: 1, custom: Some(op?), ..Self::moving(element) });
+        use Class::*;
+        match (name, element.class) {
+            ("sum" | "max" | "bor", Bool) => built_in(Op::Max),
+            ("prod" | "min" | "band", Bool) => built_in(Op::Min),
+            ("sum", _) => built_in(Op::Sum),
+            ("avg", Int | Uint | Float | Bfloat | Complex) => built_in(Op::Avg),
+            ("prod", Int | Uint | Float | Bfloat) => built_in(Op::Prod),
+            ("min", Int | Uint | Float | Bfloat) => built_in(Op::Min),
+            ("max", Int | Uint | Float | Bfloat) => built_in(Op::Max),
+            ("band", Int | Uint) => custom(elementwise(element, |a: u8, b| a & b)),
+            ("bor", Int | Uint) => custom(elementwise(element, |a: u8, b| a | b)),
+            ("bxor", Int | Uint | Bool) => custom(elementwise(element, |a: u8, b| a ^ b)),
+            ("prod", Complex) if element.bytes == 8 => custom(elementwise(element, multiply::<f32>)),
+            ("prod", Complex) if element.bytes == 16 => custom(elementwise(element, multiply::<f64>)),
+            ("avg" | "prod" | "min" | "max" | "band" | "bor" | "bxor", _) => {
+                invalid!("op is {name}, which is not defined for {element}")
+            }
+            _ => invalid!("op is {name:?}: expected sum, prod, min, max, avg, band, bor or bxor"),
+        }
+    }
+}
+
+/// `T` is an element, or a part of one.
+fn elementwise<T: Pod>(
+    element: Element,
+    combine: impl Fn(T, T) -> T + Send + Sync + 'static,
+) -> ccl::Result<CustomOp> {
+    CustomOp::untyped(element.bytes, move |left, right, _| {
+        for (left, right) in bytemuck::cast_slice_mut(left).iter_mut().zip(bytemuck::cast_slice(right)) {
+            *left = combine(*left, *right);
+        }
+    })
+}
+
+fn multiply<T: Copy + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>(
+    [a, b]: [T; 2],
+    [c, d]: [T; 2],
+) -> [T; 2] {
+    [a * c - b * d, a * d + b * c]
+}
+
+fn premultiplied(element: Element, data_type: DataType, factor: &Bound<PyAny>) -> Result<CustomOp> {
+    let factor: f64 = factor.extract()?;
+    macro_rules! whole {
+        ($integer:ty) => {
+            match <$integer>::try_from(factor as i128) {
+                Ok(whole) if factor.fract() == 0.0 && element.class != Class::Bool => {
+                    CustomOp::premul_sum(whole)
+                }
+                _ => invalid!("a sum of {element} cannot be premultiplied by {factor}"),
+            }
+        };
+    }
+    Ok(match data_type {
+        DataType::F16 => CustomOp::premul_sum(f16::from_f64(factor)),
+        DataType::Bf16 => CustomOp::premul_sum(bf16::from_f64(factor)),
+        DataType::F32 => CustomOp::premul_sum(factor as f32),
+        DataType::F64 => CustomOp::premul_sum(factor),
+        DataType::I8 => whole!(i8),
+        DataType::U8 => whole!(u8),
+        DataType::I16 => whole!(i16),
+        DataType::U16 => whole!(u16),
+        DataType::I32 => whole!(i32),
+        DataType::U32 => whole!(u32),
+        DataType::I64 => whole!(i64),
+        DataType::U64 => whole!(u64),
+    })
+}

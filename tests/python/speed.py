@@ -1,0 +1,210 @@
+"""Times the backend beside Gloo, on 2 ranks with one thread each. `tests/python/run speed` runs it.
+
+The backends take turns within one pair of processes. A figure is the median of its turns, on the slower rank.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+from torch.testing._internal.distributed import fake_pg  # noqa: F401 (It registers the backend "fake".)
+
+SIZES = [8 << shift for shift in (0, 3, 6, 9, 12, 15, 18, 21, 23)]
+TURNS, SECONDS_A_TURN = 5, 0.02
+MODEL = "distilbert/distilgpt2"
+
+Call = Callable[[], object]
+
+
+def say(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line, flush=True)
+
+
+def seconds_of(call: Call, repeats: int) -> float:
+    dist.barrier()
+    started = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    dist.all_reduce(elapsed := torch.tensor(time.perf_counter() - started), dist.ReduceOp.MAX)
+    return float(elapsed) / repeats
+
+
+def compare(calls: dict[str, Call], turns: int = TURNS) -> dict[str, float]:
+    for call in calls.values():
+        call()
+    repeats = {name: int(SECONDS_A_TURN / seconds_of(call, 2)) + 1 for name, call in calls.items()}
+    rounds = [{name: seconds_of(call, repeats[name]) for name, call in calls.items()} for _ in range(turns)]
+    return {name: statistics.median(times[name] for times in rounds) for name in calls}
+
+
+def collectives_of(size: int) -> dict[str, Callable[..., object]]:
+    """`size` is the bytes in the larger buffer."""
+    rank, whole, other = dist.get_rank(), torch.zeros(size // 4), torch.zeros(size // 4)
+    half, halves = torch.zeros(size // 8), [torch.zeros(size // 8) for _ in range(2)]
+
+    def there_and_back(group: Any) -> None:
+        for step in (dist.recv, dist.send) if rank else (dist.send, dist.recv):
+            step(whole, 1 - rank, group)
+
+    return {
+        "all_reduce": partial(dist.all_reduce, whole),
+        "reduce": partial(dist.reduce, whole, 0),
+        "broadcast": partial(dist.broadcast, whole, 0),
+        "all_gather": partial(dist.all_gather, halves, half),
+        "all_gather_into_tensor": partial(dist.all_gather_into_tensor, whole, half),
+        "reduce_scatter": partial(dist.reduce_scatter, half, halves),
+        "reduce_scatter_tensor": partial(dist.reduce_scatter_tensor, half, whole),
+        "all_to_all_single": partial(dist.all_to_all_single, other, whole),
+        "gather": partial(dist.gather, half, None if rank else halves, 0),
+        "scatter": partial(dist.scatter, half, None if rank else halves, 0),
+        "send, recv": there_and_back,
+    }
+
+
+def collectives(groups: dict[str, Any], only: list[str]) -> None:
+    def on_both(call: Callable[..., object]) -> dict[str, float]:
+        return compare({name: partial(call, group=groups[name]) for name in ("gloo", "ccl")})
+
+    rows: dict[str, list[dict[str, float]]] = {}
+    for size in SIZES:
+        for name, call in collectives_of(size).items():
+            if name in only or not only:
+                rows.setdefault(name, []).append(on_both(call))
+    rows["barrier"] = [on_both(dist.barrier)]
+    say(f"{'microseconds at bytes':30}" + "".join(f"{size:10}" for size in SIZES))
+    for name, row in rows.items():
+        for backend in ("gloo", "ccl"):
+            say(f"{name:24}{backend:6}" + "".join(f"{times[backend] * 1e6:10.1f}" for times in row))
+        ratios = [times["gloo"] / times["ccl"] for times in row]
+        summary = f"   geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}"
+        say(f"{'':24}ratio " + "".join(f"{ratio:10.1f}" for ratio in ratios) + summary)
+
+
+def overhead(groups: dict[str, Any], _only: list[str]) -> None:
+    """An allreduce of 8 bytes, beside PyTorch's C++ backend that does nothing, and a Python one."""
+
+    class Idle(dist.ProcessGroup):
+        def allreduce(self, _tensors: object, _options: object) -> None:
+            pass
+
+    groups = {"ccl": groups["ccl"], "fake": groups["fake"], "idle in Python": Idle(0, 1)}
+    data = torch.zeros(2)
+    times = compare({name: partial(dist.all_reduce, data, group=group) for name, group in groups.items()}, 25)
+    say(", ".join(f"{name}: {seconds * 1e6:.2f} us" for name, seconds in times.items()))
+
+
+def load_model() -> Any:
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(MODEL)
+
+
+def report(what: str, times: dict[str, float]) -> None:
+    """Communication is what a backend takes beyond the one that does nothing."""
+    shares = {name: 1 - times["fake"] / times[name] for name in ("gloo", "ccl")}
+    say(f"{what}: " + ", ".join(f"{name} {seconds * 1e3:.2f} ms" for name, seconds in times.items()))
+    say(f"  communication is {shares['gloo']:.1%} on gloo and {shares['ccl']:.1%} on ccl")
+
+
+def training(wrap: Callable[[Any, Any], Any], groups: dict[str, Any], _only: list[str]) -> None:
+    batch = torch.randint(50_000, (1, 64))
+
+    def step_on(group: Any) -> Call:
+        model = wrap(load_model(), group)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+
+        def step() -> None:
+            model(batch, labels=batch).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return step
+
+    report(wrap.__name__, compare({name: step_on(group) for name, group in groups.items()}, 9))
+
+
+def ddp(model: Any, group: Any) -> Any:
+    return DistributedDataParallel(model, process_group=group, init_sync=False)
+
+
+def fsdp2(model: Any, group: Any) -> Any:
+    mesh = DeviceMesh.from_group(group, "cpu")
+    for module in (*model.transformer.h, model):
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+def split_between_ranks(model: Any, sum_up: Callable[[torch.Tensor], object]) -> None:
+    """Halves each block as Megatron does: by heads and by hidden units, with two allreduces."""
+    rank = dist.get_rank()
+    for block in model.transformer.h:
+        block.attn.split_size //= 2
+        block.attn.num_heads //= 2
+        for layer, parts in ((block.attn.c_attn, 3), (block.mlp.c_fc, 1)):
+            layer.nf //= 2
+            for parameter in (layer.weight, layer.bias):
+                parameter.data = (
+                    parameter.unflatten(-1, (parts, 2, -1))[..., rank, :].flatten(-2).contiguous()
+                )
+        for layer in (block.attn.c_proj, block.mlp.c_proj):
+            layer.weight.data, layer.bias.data = layer.weight.chunk(2)[rank].clone(), layer.bias / 2
+            layer.register_forward_hook(lambda _layer, _input, output: sum_up(output))
+
+
+def tokens(groups: dict[str, Any], _only: list[str]) -> None:
+    model, count, current = load_model().requires_grad_(False), 16, {}
+
+    def generate(group: Any) -> list[int]:
+        current["group"], made, cache = group, [464], None
+        for _ in range(count):
+            output = model(torch.tensor([made[-1:]]), past_key_values=cache)
+            made.append(int(output.logits.argmax()))
+            cache = output.past_key_values
+        return made
+
+    alone = generate(None)
+    split_between_ranks(model, lambda output: dist.all_reduce(output, group=current["group"]))
+    assert generate(groups["ccl"]) == generate(groups["gloo"]) == alone
+    times = compare({name: partial(generate, group) for name, group in groups.items()}, 25)
+    report("a token with tensor parallelism", {name: seconds / count for name, seconds in times.items()})
+
+
+BENCHMARKS: dict[str, Callable[[dict[str, Any], list[str]], None]] = {
+    "collectives": collectives,
+    "overhead": overhead,
+    "ddp": partial(training, ddp),
+    "fsdp2": partial(training, fsdp2),
+    "tokens": tokens,
+}
+
+
+def be_rank(rank: int, folder: str, arguments: argparse.Namespace) -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("ccl", f"file://{folder}/store", rank=rank, world_size=2)
+    groups = {backend: dist.new_group(backend=backend) for backend in ("gloo", "ccl", "fake")}
+    for name in arguments.names or BENCHMARKS:
+        BENCHMARKS[name](groups, arguments.only)
+    dist.destroy_process_group()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", choices=BENCHMARKS, help="what to time (default: all)")
+    parser.add_argument("--only", action="append", default=[], metavar="COLLECTIVE")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(be_rank, (folder, arguments), 2, start_method="fork")
+
+
+if __name__ == "__main__":
+    main()
