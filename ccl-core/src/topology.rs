@@ -68,7 +68,7 @@ impl Network {
 pub struct Topology {
     hosts: Vec<Vec<Rank>>,
     /// By rank.
-    host_of: Vec<usize>,
+    seats: Vec<Seat>,
     groups: Vec<Vec<Rank>>,
     /// Where each host's groups start, and where the last one's end.
     first_groups: Vec<usize>,
@@ -93,9 +93,8 @@ impl Topology {
     /// # Panics
     /// If the hosts are not numbered in the order of their lowest ranks.
     pub fn across(seats: &[Seat], cores: usize, caches: Caches, network: Network) -> Self {
-        let host_of: Vec<_> = seats.iter().map(|seat| seat.host as usize).collect();
         let mut hosts = Vec::<Vec<Rank>>::new();
-        for (rank, &host) in host_of.iter().enumerate() {
+        for (rank, host) in seats.iter().map(|seat| seat.host as usize).enumerate() {
             assert!(host <= hosts.len(), "hosts are numbered in the order of their lowest ranks");
             hosts.resize(hosts.len().max(host + 1), Vec::new());
             hosts[host].push(rank);
@@ -105,13 +104,24 @@ impl Topology {
             groups.extend(form_groups(ranks, seats));
             first_groups.push(groups.len());
         }
-        Self { hosts, host_of, groups, first_groups, cores, caches, network }
+        Self { hosts, seats: seats.to_vec(), groups, first_groups, cores, caches, network }
+    }
+
+    /// That of some of the ranks, numbered in the order given. They keep their share of the cores.
+    pub fn among(&self, ranks: &[Rank]) -> Self {
+        let mut hosts = BTreeMap::new();
+        let seat = |&rank: &Rank| {
+            let (seat, next) = (self.seats[rank], hosts.len() as u32);
+            Seat { host: *hosts.entry(seat.host).or_insert(next), ..seat }
+        };
+        let (seats, cores) = (Vec::from_iter(ranks.iter().map(seat)), self.cores * ranks.len() / self.size());
+        Self::across(&seats, cores.max(1), self.caches, self.network)
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.host_of.len()
+        self.seats.len()
     }
 
     /// Each host's ranks, in rising order.
@@ -122,7 +132,7 @@ impl Topology {
     /// The host that `rank` runs on.
     #[inline]
     pub fn host_of(&self, rank: Rank) -> usize {
-        self.host_of[rank]
+        self.seats[rank].host as usize
     }
 
     /// The groups, host after host. Each has ranks that share a NUMA node, in rising order, or all of a host's

@@ -84,10 +84,11 @@ impl Channel {
         usize::from(self.0 & POINT_TO_POINT != 0)
     }
 
-    /// The number of the collective call whose data this channel carries, if it is one before `call`.
-    pub(crate) fn call_before(self, call: u64) -> Option<u64> {
+    /// The number of the collective call whose data this channel carries, if it is one before `call` in `context`.
+    pub(crate) fn call_before(self, context: u16, call: u64) -> Option<u64> {
         let behind = self.calls_before(Self::collective(call)) as i32;
-        (self.0 & (POINT_TO_POINT | REPLY) == 0 && behind > 0).then(|| call - behind as u64)
+        (self.0 & (POINT_TO_POINT | REPLY) == 0 && self.context() == context && behind > 0)
+            .then(|| call - behind as u64)
     }
 
     /// The first lane of the call that it belongs to.

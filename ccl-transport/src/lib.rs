@@ -4,6 +4,7 @@
 //! which transfer it belongs to and a signature that this crate only carries.
 
 mod backoff;
+mod by_context;
 mod channel;
 mod directory;
 pub mod fabric;

@@ -96,14 +96,18 @@ impl Communicator {
         executor.start_tracing(joining);
         let executor = Arc::new(executor);
         let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
-        Ok(Self {
-            gpu: device.map(attach).transpose()?,
+        Ok(Self::around(executor.clone(), device.map(attach).transpose()?))
+    }
+
+    pub(crate) fn around(executor: Arc<Executor>, gpu: Option<Attachment>) -> Self {
+        Self {
+            gpu,
             lease: Arc::new(Lease::new(executor.clone())),
             executor,
             former_ranks: Vec::new(),
             moving: Mutex::default(),
             is_abandoned: AtomicBool::new(false),
-        })
+        }
     }
 
     /// Fails as joining would for a rank or size that cannot be.

@@ -62,7 +62,7 @@ def setups() -> Iterator[Setup]:
     for version, folder in zip(["ofi1", "ofi2"], os.environ["LIBFABRIC_FOLDERS"].splitlines(), strict=True):
         ofi: Variables = {"LD_LIBRARY_PATH": folder, "CCL_ATL_TRANSPORT": "ofi"}
         best = "libfabric's " + ("net" if version == "ofi1" else "tcp")
-        own_ranks = "^(chaos|elastic|failures|processes|resources|threads)::"
+        own_ranks = "^(chaos|elastic|failures|processes|resources|sharing|threads)::"
         # Each replacement is slow to open the library.
         yield Setup(version, best, own_ranks, {**ofi, **APART, "CHAOS_FAULTS": 6})
         yield Setup(f"{version}-hosts", best, "", ofi, uneven, "mpich")

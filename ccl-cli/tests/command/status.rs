@@ -46,6 +46,12 @@ fn rank() {
             (1, pair) => pair.barrier().unwrap(),
             (_, _pair) => idle(),
         },
+        ("shared", _) => {
+            drop(world.split_shared(Some(0), 0).unwrap());
+            let reversed = world.split_shared(Some(0), -(rank as i32)).unwrap().unwrap();
+            drop(world);
+            return if rank == 0 { idle() } else { reversed.barrier().unwrap() };
+        }
         ("mismatch", _) => _ = world.allreduce(&mut vec![0u8; 1 + rank / 2], Op::Sum),
         ("ends", 0) => _ = world.recv(&mut [0u8], 1),
         ("ends", 1) => raise(Signal::SIGKILL).unwrap(),
@@ -149,6 +155,13 @@ fn waits_are_followed_into_other_communicators() {
     let job = Job::start("two", 3, 3);
     let status = job.await_status(|it| it["summary"].as_str().unwrap().contains("rank 1 of communicator"));
     assert_says(&status, "held_up", &format!("(pid {}), which is running", job.ranks[2].pid()));
+}
+
+#[test]
+fn a_child_that_shares_is_shown_in_its_own_numbers() {
+    let job = Job::start("shared", 3, 3);
+    let status = job.await_status(|it| (0..2).all(|rank| waits_long(it, rank)));
+    assert_says(&status, "held_up", &format!("rank 2 (pid {}), which is running", job.ranks[0].pid()));
 }
 
 #[test]

@@ -4,6 +4,8 @@
 //! To receive, [`fetch`](Links::fetch), read the payload where it lies, and [`consume`](Links::consume). Between
 //! two tries, [`poll`](Links::poll).
 //!
+//! Several communicators may share them. Ranks here have the numbers of the one that joined.
+//!
 //! A communicator on one host goes straight to its shared memory, and pays one predictable branch for the rest.
 
 mod heaps;
@@ -152,8 +154,15 @@ impl Links {
         }
     }
 
-    /// What is wrong with the link to `peer`, if anything.
-    pub fn fault(&self, peer: Rank) -> Option<String> {
-        if let Way::Remote(remote) = self.way(peer) { remote.fault(peer) } else { None }
+    /// Frees what has come for the communicator of `context` and was never received, and drops what still comes.
+    pub fn close(&mut self, context: u16) {
+        self.local.close(context);
+        self.span.iter_mut().for_each(|span| span.remote.close(context));
+        self.put_back.retain(|(_, channel), _| channel.context() != context);
+    }
+
+    /// What is wrong with the link to `peer`, if anything. It calls that rank `name`.
+    pub fn fault(&self, peer: Rank, name: Rank) -> Option<String> {
+        if let Way::Remote(remote) = self.way(peer) { remote.fault(peer, name) } else { None }
     }
 }

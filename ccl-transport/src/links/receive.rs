@@ -111,7 +111,7 @@ impl Links {
     pub fn is_first(&self, arrival: &Arrival) -> bool {
         match &self.span {
             Some(span) if arrival.head.form() == Form::Remote => {
-                let oldest = span.remote.oldest_collective(arrival.peer);
+                let oldest = span.remote.oldest_collective(arrival.peer, { arrival.head.channel }.context());
                 oldest.is_none_or(|(channel, _)| channel.call() == { arrival.head.channel }.call())
             }
             _ if arrival.position.is_none() => false,
@@ -119,13 +119,14 @@ impl Links {
         }
     }
 
-    /// The number and signature of a collective call before number `call` from which `peer`'s data still waits.
-    pub fn stray(&self, peer: Rank, call: u64) -> Option<(u64, Signature)> {
+    /// The number and signature of a collective call before number `call` from which `peer`'s data still waits
+    /// in `context`.
+    pub fn stray(&self, peer: Rank, context: u16, call: u64) -> Option<(u64, Signature)> {
         match self.way(peer) {
-            Way::Local(seat) => self.local.stray(seat, call),
+            Way::Local(seat) => self.local.stray(seat, context, call),
             Way::Remote(remote) => {
-                let (channel, signature) = remote.oldest_collective(peer)?;
-                Some((channel.call_before(call)?, signature))
+                let (channel, signature) = remote.oldest_collective(peer, context)?;
+                Some((channel.call_before(context, call)?, signature))
             }
         }
     }

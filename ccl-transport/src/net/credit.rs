@@ -8,6 +8,7 @@
 //! just exited, and lose its last data.
 
 use crate::Channel;
+use crate::channel::Newest;
 
 const LIMIT: u32 = 4 << 20;
 
@@ -20,8 +21,7 @@ pub struct Credit {
     spent: u32,
     /// How much of that the peer has freed.
     repaid: u32,
-    /// The newest call that has sent. Several threads may have older ones under way.
-    call: Option<Channel>,
+    newest: Newest,
     awaits_grant: bool,
     taken: u32,
     freed: u32,
@@ -38,7 +38,7 @@ pub enum Verdict {
 impl Credit {
     #[inline]
     pub fn ask(&mut self, channel: Channel) -> Verdict {
-        if self.has_started(channel) {
+        if self.newest.covers(channel) {
             return Verdict::Go;
         }
         if self.awaits_grant {
@@ -51,15 +51,7 @@ impl Credit {
     #[inline]
     pub fn spend(&mut self, channel: Channel, bytes: usize) {
         self.spent = self.spent.wrapping_add(bytes as u32 + OVERHEAD);
-        if !self.has_started(channel) {
-            self.call = Some(channel.call());
-        }
-    }
-
-    #[inline]
-    fn has_started(&self, channel: Channel) -> bool {
-        // Numbers wrap, and no program has this many calls under way.
-        self.call.is_some_and(|newest| channel.calls_before(newest) < 1 << 16)
+        self.newest.note(channel);
     }
 
     #[inline]

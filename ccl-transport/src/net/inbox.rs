@@ -4,8 +4,9 @@ use super::credit::Credit;
 use super::header::{Header, Kind};
 use super::pool::{Buffer, Pool};
 use crate::Channel;
+use crate::by_context::ByContext;
 use ccl_core::{Error, Rank};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 /// Where a packet's payload lies.
 pub enum Payload {
@@ -49,9 +50,7 @@ pub struct Tray {
     pub latest_call: Option<Channel>,
     /// Why nothing more can be sent or received, if so.
     pub fault: Option<String>,
-    /// That of context 0, and those of the others.
-    account: Account,
-    accounts: BTreeMap<u16, Account>,
+    pub accounts: ByContext<Account>,
     early: HashMap<u32, Entry>,
 }
 
@@ -92,24 +91,14 @@ impl Account {
 
 impl Tray {
     #[inline]
-    fn account(&self, context: u16) -> Option<&Account> {
-        if context == 0 { Some(&self.account) } else { self.accounts.get(&context) }
-    }
-
-    #[inline]
-    pub fn account_mut(&mut self, context: u16) -> &mut Account {
-        if context == 0 { &mut self.account } else { self.accounts.entry(context).or_default() }
-    }
-
-    #[inline]
     pub fn first(&self, channel: Channel) -> Option<&Entry> {
-        let queue = &self.account(channel.context())?.queues[queue_of(channel)];
+        let queue = &self.accounts.get(channel.context())?.queues[queue_of(channel)];
         queue.iter().find(|entry| entry.header.channel == channel)
     }
 
     /// The oldest waiting message of any collective call in a context.
     pub fn oldest_collective(&self, context: u16) -> Option<&Header> {
-        self.account(context)?.queues[0].front().map(|entry| &entry.header)
+        self.accounts.get(context)?.queues[0].front().map(|entry| &entry.header)
     }
 }
 
@@ -155,7 +144,7 @@ impl Inbox {
     /// The credit with `peer` that a channel's messages take, if they take any.
     #[inline]
     pub fn credit(&mut self, peer: Rank, channel: Channel) -> Option<&mut Credit> {
-        let account = self.tray_mut(peer).account_mut(channel.context());
+        let account = self.tray_mut(peer).accounts.get_mut(channel.context());
         channel.is_metered().then(|| &mut account.credit[channel.class()])
     }
 
@@ -163,12 +152,7 @@ impl Inbox {
     pub fn close(&mut self, context: u16) {
         self.closed.insert(context);
         for tray in self.trays.iter_mut().flatten() {
-            let account = if context == 0 {
-                Some(std::mem::take(&mut tray.account))
-            } else {
-                tray.accounts.remove(&context)
-            };
-            let entries = account.into_iter().flat_map(|account| account.queues).flatten();
+            let entries = tray.accounts.take(context).queues.into_iter().flatten();
             entries.for_each(|entry| entry.payload.release(&mut self.pool));
         }
     }
@@ -194,7 +178,7 @@ impl Inbox {
             tray.latest_call = Some(header.channel.call());
             let unkept = match header.channel.context() {
                 context if self.closed.contains(&context) => Some(entry),
-                context => tray.account_mut(context).enter(entry, &mut self.grants),
+                context => tray.accounts.get_mut(context).enter(entry, &mut self.grants),
             };
             unkept.into_iter().for_each(|entry| entry.payload.release(&mut self.pool));
             next = if tray.early.is_empty() { None } else { tray.early.remove(&tray.expected) };
@@ -204,7 +188,7 @@ impl Inbox {
     /// Finishes with the first message on a channel.
     #[inline]
     pub fn consume(&mut self, peer: Rank, channel: Channel) {
-        let account = self.trays[peer].get_or_insert_default().account_mut(channel.context());
+        let account = self.trays[peer].get_or_insert_default().accounts.get_mut(channel.context());
         let queue = &mut account.queues[queue_of(channel)];
         let index = queue.iter().position(|entry| entry.header.channel == channel);
         let Some(Entry { header, payload }) = index.and_then(|index| queue.remove(index)) else { return };

@@ -157,9 +157,9 @@ impl Links {
         self.send_grants();
     }
 
-    /// The channel and signature of the oldest collective message from `peer` that waits.
-    pub fn oldest_collective(&self, peer: Rank) -> Option<(Channel, Signature)> {
-        self.inbox.tray(peer)?.oldest_collective(0).map(|header| (header.channel, header.signature))
+    /// The channel and signature of the oldest collective message from `peer` that waits in a context.
+    pub fn oldest_collective(&self, peer: Rank, context: u16) -> Option<(Channel, Signature)> {
+        self.inbox.tray(peer)?.oldest_collective(context).map(|header| (header.channel, header.signature))
     }
 
     /// With a `peer`, only the call's packets to that one count.
@@ -182,11 +182,15 @@ impl Links {
         is_flushed
     }
 
+    pub fn close(&mut self, context: u16) {
+        self.inbox.close(context);
+    }
+
     pub fn watch(&mut self, peers: &[Rank]) -> bool {
         self.wire.watch(peers, self.service.alarm(), &self.inbox)
     }
 
-    pub fn fault(&self, peer: Rank) -> Option<String> {
+    pub fn fault(&self, peer: Rank, name: Rank) -> Option<String> {
         let mishap = || {
             self.inbox
                 .mishap
@@ -197,7 +201,7 @@ impl Links {
         let cause = self.inbox.tray(peer).and_then(|tray| tray.fault.clone()).or_else(mishap)?;
         Some(format!(
             "the link to {} over {} broke ({cause})",
-            self.service.directory().describe(peer),
+            self.service.directory().describe_as(peer, name),
             self.name
         ))
     }
@@ -247,7 +251,8 @@ impl Links {
             freed: self
                 .inbox
                 .tray_mut(peer)
-                .account_mut(label.channel.context())
+                .accounts
+                .get_mut(label.channel.context())
                 .credit
                 .map(|credit| credit.freed()),
             reserved: 0,

@@ -36,6 +36,12 @@ impl Roster {
         self.family.service_for(link_rank).map(|service| (service, link_rank))
     }
 
+    /// The error with which `peer` gave up in the communicator of context `origin`, as this one tells it.
+    #[cold]
+    pub fn retell(&self, error: Error, peer: Rank, origin: u16) -> Error {
+        retell(error, peer, origin, self.context)
+    }
+
     /// Looks for neighbours whose processes have ended, unless some rank has done so within `period`.
     pub fn call_roll(&self, period: Duration) {
         self.family.call_roll(period);
@@ -62,13 +68,13 @@ impl Roster {
             };
             let (.., peer) = bulletin.failures.iter().filter_map(counts).min()?;
             let (error, origin) = bulletin.failure(self.link_rank(peer))?;
-            Some(retell(error, peer, origin, self.context))
+            Some(self.retell(error, peer, origin))
         })
     }
 
     /// The error with which a neighbour, or this rank, has given up.
     pub fn failure_of(&self, peer: Rank) -> Option<Error> {
-        self.record(peer).failure().map(|(error, origin)| retell(error, peer, origin, self.context))
+        self.record(peer).failure().map(|(error, origin)| self.retell(error, peer, origin))
     }
 
     fn finished_by(&self, neighbour: Rank) -> u64 {
@@ -132,7 +138,7 @@ impl Roster {
         };
         match word {
             Word::Present(activity) => PeerState::Present(activity),
-            Word::Failed(error, origin) => PeerState::Failed(retell(error, peer, origin, self.context)),
+            Word::Failed(error, origin) => PeerState::Failed(self.retell(error, peer, origin)),
             Word::Gone(end) => PeerState::Gone(self.farewell(peer, &end)),
         }
     }

@@ -177,9 +177,9 @@ impl<T> Consumer<T> {
         run
     }
 
-    /// Leaves a note, which the producer sees no later than the next released cell. Returns whether it is new.
-    pub fn leave_note(&mut self, note: u32) -> bool {
-        self.ring().feedback.note.swap(note, Relaxed) != note
+    /// Leaves a note, which the producer sees no later than the next released cell.
+    pub fn leave_note(&mut self, note: u32) {
+        self.ring().feedback.note.store(note, Relaxed);
     }
 
     /// Whether the producer can publish nothing more until the oldest cell is consumed.

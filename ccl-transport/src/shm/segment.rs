@@ -7,6 +7,7 @@ use super::Lobby;
 use super::annex::Annex;
 use super::links::{Receipts, Shelf};
 use super::ring::Ring;
+use super::set_aside::Pauses;
 use super::slots::{self, Slot};
 use crate::message::Message;
 use ccl_core::{Error, Rank, Result};
@@ -40,6 +41,7 @@ pub struct Layout {
 struct Pair {
     ring: Ring<Message>,
     receipts: Receipts,
+    pauses: Pauses,
 }
 
 impl Layout {
@@ -113,6 +115,12 @@ impl Segment {
     pub fn receipts(&self, from: Rank, to: Rank) -> &Receipts {
         // SAFETY: they lie in the mapping, are valid as zeroes, and change only through atomics.
         unsafe { &(*self.pair(from, to)).receipts }
+    }
+
+    /// Those that `to` has asked of `from`.
+    pub fn pauses(&self, from: Rank, to: Rank) -> &Pauses {
+        // SAFETY: likewise.
+        unsafe { &(*self.pair(from, to)).pauses }
     }
 
     #[inline]

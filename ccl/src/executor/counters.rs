@@ -41,7 +41,7 @@ impl Counters {
         let is_receive = collective == Collective::Recv;
         let number = next(&mut self.messages[peer][usize::from(is_receive)]);
         roster.post_message(number, signature, peer, is_receive);
-        (number, Channel::point_to_point(number))
+        (number, Channel::point_to_point(number).within(roster.context()))
     }
 
     /// The same for a job, which may have a tag.
@@ -51,7 +51,7 @@ impl Counters {
         }
         let number = next(&mut self.tagged);
         roster.post_message(number, signature, job.root, job.collective == Collective::Recv);
-        (number, Channel::tagged(job.tag))
+        (number, Channel::tagged(job.tag).within(roster.context()))
     }
 
     /// The first number for so many collective calls, which will start later.
@@ -64,7 +64,7 @@ impl Counters {
     #[inline(always)]
     pub fn start_numbered(number: u64, signature: Signature, roster: &Roster) -> (u64, Channel) {
         roster.post_call(number, signature);
-        (number, Channel::collective(number))
+        (number, Channel::collective(number).within(roster.context()))
     }
 
     /// The number of the next collective call.
@@ -73,8 +73,10 @@ impl Counters {
     }
 
     /// The channel of the next message with this tag from `peer`.
-    pub fn next_from(&self, peer: Rank, tag: u32) -> Channel {
-        if tag == 0 { Channel::point_to_point(self.messages[peer][1]) } else { Channel::tagged(tag) }
+    pub fn next_from(&self, peer: Rank, tag: u32, roster: &Roster) -> Channel {
+        let channel =
+            if tag == 0 { Channel::point_to_point(self.messages[peer][1]) } else { Channel::tagged(tag) };
+        channel.within(roster.context())
     }
 
     /// Notes that so many collective calls from number `first` on have finished.

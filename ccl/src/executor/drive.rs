@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// How long a thread sleeps on one communicator's bell while it also waits for another communicator.
+/// How long a thread sleeps on one communicator's bell while it also waits for one that has another.
 const SHARED_TICK: Duration = Duration::from_millis(1);
 
 /// When to stop driving, if the calls have not finished by then.
@@ -19,7 +19,7 @@ pub enum Until {
     Waited(Duration),
     /// After one sweep, or none if another thread drives.
     Polled,
-    /// Once another thread drives.
+    /// Once another thread drives, or the worker is wanted for another communicator.
     Relieved,
 }
 
@@ -48,8 +48,10 @@ pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
         let _driving = Driving::begin(awaited.clone(), until);
         let deadline = if let Until::Waited(time) = until { Instant::now().checked_add(time) } else { None };
         let time_left = || deadline.map_or(TICK, |it| it.saturating_duration_since(Instant::now()));
-        let is_relieved =
-            || until == Until::Relieved && awaited.clone().any(|(it, _)| it.drivers.load(Relaxed) > 1);
+        let is_relieved = || {
+            until == Until::Relieved
+                && awaited.clone().any(|(it, _)| it.drivers.load(Relaxed) > 1 || it.recalls_worker())
+        };
         let crowded = awaited.clone().any(|(it, _)| it.patience == Patience::Yield);
         let (mut backoff, mut has_slept) = (Backoff::new(crowded), false);
         loop {
@@ -86,8 +88,10 @@ fn sleep<'a>(
     let Some(first) = busy.next() else { return sweep() };
     let ticket = first.roster.doorbell().arm();
     // A peer may send its last message and leave between a sweep and this look. So the look comes first.
-    let tick = busy
-        .fold(first.look(Some(waited)), |tick, other| tick.min(other.look(Some(waited))).min(SHARED_TICK));
+    let tick = busy.fold(first.look(Some(waited)), |tick, other| {
+        let has_same_bell = std::ptr::eq(first.roster.doorbell(), other.roster.doorbell());
+        tick.min(other.look(Some(waited))).min(if has_same_bell { TICK } else { SHARED_TICK })
+    });
     let last = sweep();
     if last.is_unfinished && !last.moved {
         first.roster.doorbell().sleep(ticket, tick.min(longest));
@@ -107,8 +111,8 @@ impl Executor {
             sweep.failure.get_or_insert(error);
             return;
         }
-        let mut state = self.state.lock_after_others();
-        let (mut outcome, mut is_patrol_due) = (state.failure.clone().map_or(Ok(false), Err), false);
+        let mut state = self.member.lock_after_others();
+        let (mut outcome, mut is_patrol_due) = (self.failure(&state).map_or(Ok(false), Err), false);
         if let Some(is_stalled) = is_stalled.filter(|_| outcome.is_ok() && !state.queue.is_empty()) {
             outcome = state.sweep(self, is_stalled);
             is_patrol_due = state.is_patrol_due();
@@ -150,8 +154,8 @@ impl<'a, A: Awaited<'a>> Drop for Driving<'a, A> {
     fn drop(&mut self) {
         for (executor, _) in self.0.clone() {
             executor.drivers.fetch_sub(1, Relaxed);
-            if self.1 != Until::Relieved && executor.worker.is_employed() && executor.has_work() {
-                executor.worker.remind();
+            if self.1 != Until::Relieved && executor.worker().is_employed() && executor.has_work() {
+                executor.remind_worker();
             }
         }
     }

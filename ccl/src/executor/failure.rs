@@ -35,9 +35,9 @@ impl Executor {
     pub fn status(&self) -> Result<()> {
         let mut state = self.lock()?;
         self.roster.failure_within(u64::MAX).map_or(Ok(()), Err)?;
-        state.links.take_in_all();
-        let strays =
-            (0..self.topology.size()).try_for_each(|peer| watch::check_strays(self, &state.links, peer));
+        state.common.links.take_in_all();
+        let strays = (0..self.topology.size())
+            .try_for_each(|peer| watch::check_strays(self, &state.common.links, peer));
         drop(state);
         strays.map_err(|error| self.fail(error))
     }
@@ -121,7 +121,7 @@ impl Executor {
         Ok(())
     }
 
-    /// Ends the communicator, and tells the peers, who then stop reading this rank's buffers. Returns the first
+    /// Ends the communicator and its family, and tells the peers, who then stop reading this rank's buffers. Returns the first
     /// error that ended it.
     #[cold]
     pub fn fail(&self, mut error: Error) -> Error {
@@ -145,7 +145,8 @@ impl Executor {
                 self.roster.post_failure(&error);
                 report(&error);
                 state.queue.trace_failure(self);
-                state.failure.insert(error).clone()
+                state.common.failure = Some((error.clone(), self.roster.context()));
+                error
             }
             Err(earlier) => earlier,
         }

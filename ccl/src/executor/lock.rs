@@ -1,4 +1,4 @@
-//! The lock on a communicator's state.
+//! The lock on a family's state.
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::sync::atomic::AtomicUsize;
@@ -39,9 +39,5 @@ impl<T> Lock<T> {
         let guard = self.value.lock();
         self.contenders.fetch_sub(1, Relaxed);
         guard
-    }
-
-    pub fn get_mut(&mut self) -> &mut T {
-        self.value.get_mut()
     }
 }

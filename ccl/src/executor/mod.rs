@@ -4,6 +4,9 @@
 //! leaves, because the message is long or a peer is late, becomes a [`Pipeline`]: a resumable operation. It goes in
 //! the [queue], which is advanced by whoever [drives](drive()) it: a caller that waits, or else the [worker]. Both
 //! paths move data as [pieces](piece).
+//!
+//! Communicators that share links each have an executor, and have their [state]'s lock and their worker in common.
+//! The ports of a plan name peers as the links do. All else has the communicator's own numbers.
 
 pub mod blame;
 mod bundle;
@@ -19,6 +22,7 @@ mod pipeline;
 mod plans;
 mod queue;
 mod recipes;
+mod state;
 mod straight;
 mod submit;
 mod traced;
@@ -41,21 +45,18 @@ use ccl_core::plan::Plan;
 use ccl_core::{Algorithm, DataType, Error, LogLevel, Rank, Result, Settings, Topology};
 use ccl_device::cpu::Kernels;
 use ccl_transport::heap::{Location, Mapping};
-use ccl_transport::{Channel, Links, Membership, Roster, Uninherited};
+use ccl_transport::{Channel, Membership, Roster};
 use counters::Counters;
-use crew::Crew;
 use direct::Direct;
-use lock::{Guard, Lock};
 use operation::{Operation, Terms};
-use pipeline::{Pipeline, Progress};
-use plans::Plans;
-use queue::{Queue, Stub};
+use pipeline::Pipeline;
+use queue::Stub;
 use recipes::Recipes;
+use state::{Family, Member, State};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use straight::{Patience, Recipe};
-use worker::Worker;
 
 /// What one rank of a communicator runs its calls with.
 pub struct Executor {
@@ -74,25 +75,9 @@ pub struct Executor {
     pub log: Arc<Log>,
     pub roster: Roster,
     pub tracer: Tracer,
-    state: Lock<State>,
+    member: Member,
     /// How many threads are driving the queue.
     drivers: AtomicUsize,
-    worker: Worker,
-    /// Hired for the first long piece. Only the holder of the state uses it.
-    crew: Uninherited<Mutex<Option<Crew>>>,
-}
-
-struct State {
-    links: Links,
-    /// The error that ended the communicator.
-    failure: Option<Error>,
-    counters: Counters,
-    plans: Plans,
-    recipes: Recipes,
-    queue: Queue,
-    /// Memory from finished calls, so that later ones allocate nothing.
-    spare_progress: Vec<Progress>,
-    spare_starts: Vec<Vec<usize>>,
 }
 
 /// How a job comes to start.
@@ -112,27 +97,41 @@ impl Executor {
         settings: &Settings,
         log: Arc<Log>,
     ) -> Result<Self> {
-        let (size, kernels) = (topology.size(), Kernels::best());
+        let mut settings = settings.clone();
+        settings.work.worker_cpus = worker::cpus_at(&settings.work, links.seat());
+        Self::within(Family::new(links, machine, topology.size()), topology, roster, rank, settings, log)
+    }
+
+    /// That of a communicator of `members` on the same links. Each of them must have taken `context` for it.
+    pub fn share(&self, context: u16, members: &[Rank]) -> Result<Self> {
+        let roster = self.roster.child(context, members)?;
+        let rank = members.iter().take_while(|&&member| member != self.rank).count();
+        let mut settings = self.settings.clone();
+        settings.timeout = self.timeout();
+        let (family, log) = (self.member.family().clone(), Arc::new(self.log.for_rank(rank)));
+        Self::within(family, self.topology.among(members), roster, rank, settings, log)
+    }
+
+    fn within(
+        family: Arc<Family>,
+        topology: Topology,
+        roster: Roster,
+        rank: Rank,
+        settings: Settings,
+        log: Arc<Log>,
+    ) -> Result<Self> {
+        let (size, kernels, machine) = (topology.size(), Kernels::best(), family.machine);
         let (groups, cores, hosts) = (topology.groups().len(), topology.cores(), topology.hosts().len());
+        let common = family.common.lock();
+        let network = common.links.network().filter(|_| hosts > 1);
         let network =
-            links.network().map_or(String::new(), |network| format!(" of {hosts} hosts linked by {network}"));
+            network.map_or(String::new(), |network| format!(" of {hosts} hosts linked by {network}"));
+        let tuning = Tuning::new(&topology, machine, &common.links, kernels, &settings);
+        drop(common);
         log.write(
             LogLevel::Info,
             format_args!("{size} ranks in {groups} groups on {cores} cores{network}, {kernels} kernels"),
         );
-        let mut settings = settings.clone();
-        settings.work.worker_cpus = worker::cpus_at(&settings.work, links.seat());
-        let tuning = Tuning::new(&topology, machine, &links, kernels, &settings);
-        let state = Lock::new(State {
-            links,
-            failure: None,
-            counters: Counters::new(size),
-            plans: Plans::new(size),
-            recipes: Recipes::new(kernels, size),
-            queue: Queue::new(),
-            spare_progress: vec![Progress::with_room(size)],
-            spare_starts: Vec::new(),
-        });
         let patience = if machine.is_crowded() { Patience::Yield } else { Patience::Spin };
         let selection = Selection::new(&topology, &settings.overrides);
         let mut executor = Self {
@@ -149,14 +148,12 @@ impl Executor {
             log,
             roster,
             tracer: Tracer::default(),
-            state,
+            member: Member::new(family, kernels, size),
             drivers: AtomicUsize::new(0),
-            worker: Worker::default(),
-            crew: Uninherited::new(Mutex::new(None)),
         };
         executor.direct = Direct::attach(&executor).map_err(|error| executor.fail(error))?;
         if executor.direct.is_some() {
-            executor.state.get_mut().recipes = Recipes::new(kernels, size);
+            *executor.member.lock().recipes = Recipes::new(kernels, size);
         }
         Ok(executor)
     }
@@ -187,7 +184,7 @@ impl Executor {
 
     /// Maps the arena of a location in a neighbour's heap if the system allows, and takes its loans from then on.
     pub fn map_arena(&self, peer: Rank, location: &Location) -> Result<Option<Arc<Mapping>>> {
-        Ok(self.lock()?.links.map_arena(peer, location))
+        Ok(self.lock()?.common.links.map_arena(self.roster.link_rank(peer), location))
     }
 
     /// The rank that a ticket's receive from any rank has been matched with.
@@ -198,12 +195,17 @@ impl Executor {
     /// Gives back a ticket whose calls have finished or failed.
     pub fn release(&self, ticket: Ticket) {
         if !self.roster.is_forked() {
-            self.state.lock().queue.tickets.release(ticket);
+            self.member.lock().queue.tickets.release(ticket);
         }
     }
 
     fn with_stub<T>(&self, ticket: Ticket, read: impl FnOnce(&Stub) -> T) -> Result<T> {
-        self.check_process().map(|()| read(&self.state.lock().queue.tickets[ticket]))
+        self.check_process().map(|()| read(&self.member.lock().queue.tickets[ticket]))
+    }
+
+    /// The rank at a port of one of its plans.
+    fn peer_of(&self, link_rank: Rank) -> Rank {
+        self.roster.peer_of(link_rank).expect("plans lead only to ranks of their communicator")
     }
 
     /// Whether its queue has calls that can still finish.
@@ -249,9 +251,9 @@ impl Executor {
             job.trace = Some(entry);
         }
         let mut run_straight = |recipe: &mut Recipe, patience| {
-            recipe.compile(plan, Operation { job: &job, terms: &terms }, &state.links);
+            recipe.compile(plan, Operation { job: &job, terms: &terms }, &state.common.links);
             // SAFETY: the recipe was compiled for these very buffers.
-            unsafe { recipe.run(job.bases(), terms.channel, &mut state.links, patience) }
+            unsafe { recipe.run(job.bases(), terms.channel, &mut state.common.links, patience) }
         };
         let stopped_at = match start {
             Start::Stopped(_, finished) => Some(finished),
@@ -266,42 +268,35 @@ impl Executor {
             state.retire(self, job, terms.number);
             return None;
         };
-        let progress = state.spare_progress.pop().unwrap_or_default();
-        Some(Pipeline::new(plan.clone(), job, terms, progress, |task| task < finished, &mut state.links))
+        let progress = state.common.spare_progress.pop().unwrap_or_default();
+        Some(Pipeline::new(
+            plan.clone(),
+            job,
+            terms,
+            progress,
+            |task| task < finished,
+            &mut state.common.links,
+        ))
     }
 
     /// The state, unless this communicator must no longer be used.
     #[inline(always)]
-    fn lock(&self) -> Result<Guard<'_, State>> {
+    fn lock(&self) -> Result<State<'_>> {
         self.check_process()?;
-        let state = self.state.lock();
-        match &state.failure {
+        let state = self.member.lock();
+        match self.failure(&state) {
             None => Ok(state),
-            Some(failure) => Err(failure.clone()),
+            Some(failure) => Err(failure),
         }
     }
-}
 
-impl State {
-    fn check(&mut self, executor: &Executor, call: &Call) -> Result<Job> {
-        Job::new(call, executor.rank, executor.topology.size(), || {
-            self.spare_starts.pop().unwrap_or_default()
-        })
-    }
-
-    /// Takes back a job of this number that has finished.
-    fn retire(&mut self, executor: &Executor, job: Job, number: u64) {
-        if !job.collective.is_point_to_point() {
-            self.counters.finish(number, 1, &executor.roster);
-        }
-        if let Some(mut entry) = job.trace {
-            executor.trace_end(&mut entry, true);
-        }
-        for mut starts in [job.input.starts, job.output.starts] {
-            if starts.capacity() > 0 && self.spare_starts.len() < 2 {
-                starts.clear();
-                self.spare_starts.push(starts);
-            }
-        }
+    /// The error that ended the family, as this communicator tells it.
+    #[inline(always)]
+    fn failure(&self, state: &State) -> Option<Error> {
+        state
+            .common
+            .failure
+            .as_ref()
+            .map(|(error, origin)| self.roster.retell(error.clone(), self.rank, *origin))
     }
 }

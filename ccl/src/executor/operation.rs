@@ -19,6 +19,8 @@ pub struct Terms {
     pub number: u64,
     pub channel: Channel,
     pub algorithm: Algorithm,
+    /// The other rank of a send or receive, as the links know it.
+    link_peer: Option<Rank>,
     /// What its messages carry, and what the roster says. They differ for a bundle, which posts its first call.
     pub signature: Signature,
     pub posted: Signature,
@@ -43,7 +45,8 @@ impl Terms {
     ) -> Self {
         let (signature, protocol) = (job.signature(algorithm), executor.tuning.protocol(job, algorithm));
         let kernels = executor.kernels_for(job.data_type);
-        Self { number, channel, algorithm, signature, posted: signature, kernels, protocol }
+        let link_peer = job.collective.is_point_to_point().then(|| executor.roster.link_rank(job.root));
+        Self { number, channel, algorithm, link_peer, signature, posted: signature, kernels, protocol }
     }
 }
 
@@ -63,7 +66,7 @@ impl Operation<'_> {
     #[inline]
     pub fn unsent(&self, links: &Links, each: impl FnMut(Rank)) {
         // Messages are numbered for each peer, so another's may have the same channel.
-        links.unsent(self.terms.channel, self.peer(), each);
+        links.unsent(self.terms.channel, self.terms.link_peer, each);
     }
 
     /// The other rank of a send or receive.

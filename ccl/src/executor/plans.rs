@@ -14,15 +14,17 @@ const VARIANTS: usize = 4;
 const MOST_TRANSFERS: usize = 1 << 14;
 
 pub struct Plans {
-    /// By collective, algorithm and variant; then by root.
+    /// By collective, algorithm and variant, a place in `table`.
+    places: Box<[u16]>,
+    /// Each by root. The first stays empty, for the kinds that have no plan.
     table: Vec<Vec<Option<Arc<Plan>>>>,
-    ranks: usize,
     transfers: usize,
 }
 
 impl Plans {
-    pub fn new(ranks: usize) -> Self {
-        Self { table: vec![Vec::new(); Collective::ALL.len() * ALGORITHMS * VARIANTS], ranks, transfers: 0 }
+    pub fn new() -> Self {
+        let places = vec![0; Collective::ALL.len() * ALGORITHMS * VARIANTS].into();
+        Self { places, table: vec![Vec::new()], transfers: 0 }
     }
 
     #[inline]
@@ -30,26 +32,35 @@ impl Plans {
         let Variant { in_place, widens } = job.variant();
         let variant = 2 * usize::from(in_place) + usize::from(widens);
         let kind = (job.collective as usize * ALGORITHMS + algorithm as usize) * VARIANTS + variant;
-        if !matches!(self.table[kind].get(job.root), Some(Some(_))) {
+        if !matches!(self.table[usize::from(self.places[kind])].get(job.root), Some(Some(_))) {
             self.build(kind, executor, job, algorithm);
         }
-        self.table[kind][job.root].as_ref().expect("the plan is built")
+        self.table[usize::from(self.places[kind])][job.root].as_ref().expect("the plan is built")
     }
 
     #[cold]
     fn build(&mut self, kind: usize, executor: &Executor, job: &Job, algorithm: Algorithm) {
-        let (Executor { topology, rank, log, .. }, Job { collective, root, .. }) = (executor, job);
-        let plan = Plan::new(
+        let (Executor { topology, rank, log, roster, .. }, Job { collective, root, .. }) = (executor, job);
+        let mut plan = Plan::new(
             &ccl_algo::schedule(*collective, algorithm, topology, *rank, *root),
             *rank,
             job.variant(),
         );
         log.write(LogLevel::Debug, format_args!("{collective} by {algorithm}:{plan}"));
+        plan.sends
+            .iter_mut()
+            .chain(&mut plan.receives)
+            .for_each(|port| port.peer = roster.link_rank(port.peer));
         if self.transfers > MOST_TRANSFERS {
-            *self = Self::new(self.ranks);
+            *self = Self::new();
         }
         self.transfers += plan.sends.len() + plan.receives.len();
-        self.table[kind].resize(self.ranks, None);
-        self.table[kind][*root] = Some(Arc::new(plan));
+        if self.places[kind] == 0 {
+            self.places[kind] = self.table.len() as u16;
+            self.table.push(Vec::new());
+        }
+        let by_root = &mut self.table[usize::from(self.places[kind])];
+        by_root.resize(by_root.len().max(root + 1), None);
+        by_root[*root] = Some(Arc::new(plan));
     }
 }

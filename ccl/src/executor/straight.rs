@@ -8,7 +8,6 @@
 
 use super::operation::{Operation, PerSource};
 use super::piece::{self, Piece};
-use arrayvec::ArrayVec;
 use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, DataType, Op, Signature, Stage, Topology};
@@ -44,7 +43,7 @@ pub type Bases = [*mut u8; 2];
 
 /// A plan's leading tasks, for one size of call.
 pub struct Recipe {
-    steps: ArrayVec<Step, MOST_STEPS>,
+    steps: Vec<Step>,
     /// Whether the steps are all the plan's tasks.
     is_whole: bool,
     pub signature: Signature,
@@ -120,7 +119,7 @@ impl Step {
 impl Recipe {
     pub fn new(kernels: Kernels, ranks: usize) -> Self {
         Self {
-            steps: ArrayVec::new(),
+            steps: Vec::new(),
             is_whole: false,
             signature: Signature::default(),
             algorithm: Algorithm::Flat,
@@ -134,6 +133,7 @@ impl Recipe {
 
     pub fn compile(&mut self, plan: &Plan, operation: Operation, links: &Links) {
         self.steps.clear();
+        self.steps.reserve_exact(plan.tasks.len().min(MOST_STEPS));
         self.steps.extend(
             plan.tasks.iter().take(MOST_STEPS).map_while(|task| Step::new(plan, task, operation, links)),
         );

@@ -1,7 +1,6 @@
 //! The ways in which calls enter an executor: alone, or as a group's batch.
 
 use super::bundle::{Bundle, Candidate};
-use super::lock::Guard;
 use super::queue::Work;
 use super::recipes::Key;
 use super::{Executor, Start, State, Ticket, Until, drive};
@@ -80,19 +79,19 @@ impl Executor {
         if self.roster.has_bad_news() {
             self.check_news(call)?;
         }
-        let mut guard = self.lock()?;
-        let State { recipes, counters, links, queue, .. } = &mut *guard;
+        let mut state = self.lock()?;
+        let State { recipes, counters, common, queue, .. } = &mut state;
         let (collective, peer) = (call.shape.collective, call.shape.root);
         let is_usual =
             queue.admits(collective, peer, 0) && (mode == Mode::Blocking || !self.holds_for_fusion());
         let Some((recipe, bases)) = recipes.find(&Key::new(call), call).filter(|_| is_usual) else {
-            return self.submit_job(guard, call, mode, Start::Called(call), entry.map(Box::new));
+            return self.submit_job(state, call, mode, Start::Called(call), entry.map(Box::new));
         };
         let (number, channel) = counters.start(collective, peer, recipe.signature, &self.roster);
         // SAFETY: `find` compared the buffers with those that the recipe was compiled for.
-        if let Some(finished) = unsafe { recipe.run(bases, channel, links, self.patience) } {
+        if let Some(finished) = unsafe { recipe.run(bases, channel, &mut common.links, self.patience) } {
             let start = Start::Stopped((number, channel), finished);
-            return self.submit_job(guard, call, mode, start, entry.map(Box::new));
+            return self.submit_job(state, call, mode, start, entry.map(Box::new));
         }
         if !collective.is_point_to_point() {
             counters.finish(number, 1, &self.roster);
@@ -113,7 +112,7 @@ impl Executor {
     #[inline(never)]
     fn submit_job(
         &self,
-        mut state: Guard<State>,
+        mut state: State,
         call: &Call,
         mode: Mode,
         start: Start,
@@ -167,7 +166,7 @@ impl Executor {
     }
 }
 
-impl State {
+impl State<'_> {
     /// Starts a job, or queues it if others come first.
     #[inline]
     fn enter(&mut self, executor: &Executor, job: Job, start: Start, priority: u64) -> Option<Ticket> {

@@ -9,7 +9,14 @@ use ccl_core::{Algorithm, Collective, Result};
 
 impl Executor {
     pub fn start_tracing(&mut self, joining: Joining) {
-        let network = self.state.lock().links.network().map(str::to_lowercase);
+        let network = self
+            .member
+            .lock()
+            .common
+            .links
+            .network()
+            .filter(|_| self.topology.hosts().len() > 1)
+            .map(str::to_lowercase);
         let membership =
             Membership { rank: self.rank, topology: &self.topology, roster: &self.roster, network };
         self.tracer = Tracer::new(joining, membership, &self.settings, &self.log);

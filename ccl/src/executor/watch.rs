@@ -141,7 +141,7 @@ impl Round<'_> {
         let awaited = operation
             .peer()
             .map_or(0..topology.size(), |peer| peer..peer + 1)
-            .filter(|&peer| is_awaited[peer]);
+            .filter(|&peer| is_awaited[roster.link_rank(peer)]);
         let call = operation.peer().is_none().then_some(operation.terms.number);
         // Calls that overtook it may have taken its place in the roster.
         call.into_iter().for_each(|number| roster.post_call(number, operation.terms.posted));
@@ -162,10 +162,14 @@ impl Round<'_> {
         let name = format_args!("recv(count {}, {}{}) from any rank", job.count, job.data_type, Tag(job.tag));
         let others = (0..topology.size()).filter(|peer| peer != rank);
         self.begin(links, others.clone());
-        let mut left = 0;
-        let verdict = others.clone().try_for_each(|peer| match roster.state(peer, false) {
+        // Where links are shared, a rank on another host that has left says so only when it is asked. One that is
+        // still there is enough to go on waiting for.
+        let is_present = |&peer: &Rank| matches!(roster.state(peer, false), PeerState::Present(_));
+        let asked = others.clone().filter(|_| self.is_thorough && roster.context() != 0).find(is_present);
+        let (mut left, asks) = (0, |peer| asked == Some(peer) || self.is_thorough && roster.is_gone(peer));
+        let verdict = others.clone().try_for_each(|peer| match roster.state(peer, asks(peer)) {
             PeerState::Present(_) => Ok(()),
-            _ if !links.has_all_from(peer, self.waited) => Ok(()),
+            _ if !links.has_all_from(roster.link_rank(peer), self.waited) => Ok(()),
             PeerState::Failed(error) => Err(error),
             PeerState::Gone(how) => {
                 left += 1;
@@ -184,7 +188,8 @@ impl Round<'_> {
         // A death is looked for soon, since survivors can regroup only once all have noticed it.
         let roll_call = self.waited.clamp(ROLL_CALLS[0], ROLL_CALLS[1]);
         findings.nap = findings.nap.min((self.waited / 16).max(NAPS[0]));
-        let will_be_woken = findings.will_sleep && links.prepare_sleep(awaited.clone());
+        let will_be_woken =
+            findings.will_sleep && links.prepare_sleep(awaited.clone().map(|peer| roster.link_rank(peer)));
         findings.longest_sleep =
             findings.longest_sleep.min(if will_be_woken { roll_call } else { findings.nap });
         if self.wait.excused < self.waited {
@@ -216,11 +221,12 @@ impl Round<'_> {
         let (&Terms { number, posted: signature, .. }, collective) =
             (operation.terms, operation.job.collective);
         let lost = |how| Err(lost(how, rank, Name(operation)));
-        let state = executor.roster.state(peer, self.is_thorough);
+        let (state, link_rank) =
+            (executor.roster.state(peer, self.is_thorough), executor.roster.link_rank(peer));
         if let PeerState::Present(activity) = &state {
             let is_due =
                 |_: &String| self.waited >= *self.wait.first_fault.get_or_insert(self.waited) + FAULT_AFTER;
-            links.fault(peer).filter(is_due).map_or(Ok(()), lost)?;
+            links.fault(link_rank, peer).filter(is_due).map_or(Ok(()), lost)?;
             if collective.is_point_to_point() {
                 return Ok(());
             }
@@ -235,14 +241,14 @@ impl Round<'_> {
         // A rank that failed after it had finished this call has sent its part, which a lossy network may be repeating.
         let is_trailing = |error: &Error| error.kind() != ErrorKind::Mismatch && operation.peer().is_none();
         if matches!(&state, PeerState::Failed(error) if is_trailing(error))
-            && links.is_remote(peer)
+            && links.is_remote(link_rank)
             && self.waited < TRAIL
         {
             return Ok(());
         }
         // It will send no more. But its last message may be on its way, or here for a fold that awaits another.
-        if !(links.has_all_from(peer, self.waited)
-            && pipeline.awaits(links, peer, matches!(state, PeerState::Present(_))))
+        if !(links.has_all_from(link_rank, self.waited)
+            && pipeline.awaits(links, link_rank, matches!(state, PeerState::Present(_))))
         {
             return Ok(());
         }
@@ -275,7 +281,11 @@ pub fn given_up(executor: &Executor, operation: Operation, peer: Rank) -> Error 
 
 /// Fails if `peer` sent data for a call that this rank finished without wanting any.
 pub fn check_strays(executor: &Executor, links: &Links, peer: Rank) -> Result<()> {
-    let Some((number, theirs)) = links.stray(peer, executor.roster.finished()) else { return Ok(()) };
+    let roster = &executor.roster;
+    let Some((number, theirs)) = links.stray(roster.link_rank(peer), roster.context(), roster.finished())
+    else {
+        return Ok(());
+    };
     let (number, rank) = (number + 1, executor.rank);
     let message =
         format_args!("call {number} differs: rank {peer} called {theirs}, but rank {rank} made another call");

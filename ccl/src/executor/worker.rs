@@ -1,15 +1,16 @@
-//! The thread that drives a communicator's queue while its caller is away.
+//! The thread that drives queues while their callers are away. Communicators that share links have one between them.
 //!
 //! Waking it takes microseconds, and perhaps a core that the caller needs. That is wasted on a caller that waits at
 //! once. So while calls keep coming it only naps, and is woken just for a long call, or if the caller was away last
 //! time. With nothing to do its naps double, until it ends.
 
+use super::queue::Stub;
+use super::state::{Family, State};
 use super::{Executor, Ticket, Until, drive};
 use ccl_core::{CpuList, Error, Result, WorkSettings};
 use ccl_transport::{machine, spawn_masked};
-use std::iter::once;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -28,11 +29,12 @@ pub struct Worker {
     /// Whether its next nap is no longer than [`NAP`].
     is_alert: AtomicBool,
     has_news: AtomicBool,
-    is_dismissed: AtomicBool,
+    /// How many communicators it works for. With none it is dismissed.
+    leases: AtomicUsize,
     was_needless: AtomicBool,
 }
 
-/// A share in a communicator, which its requests hold too. The last one ends the worker.
+/// Held by a communicator and its requests. Dropping it leaves the communicator, and a family's last ends the worker.
 pub struct Lease(Arc<Executor>);
 
 /// The CPU of each worker of the rank at this `seat` of its host, if they are named.
@@ -77,32 +79,36 @@ impl Worker {
         self.is_employed.load(Relaxed)
     }
 
+    pub fn leases(&self) -> usize {
+        self.leases.load(SeqCst)
+    }
+
     /// Returns whether it will look within a nap. Of this and the same in `work`, at least one sees the other's store.
     fn tell(&self) -> bool {
         self.has_news.store(true, SeqCst);
         self.is_alert.load(SeqCst)
     }
 
-    /// Makes a worker that has not ended look within a nap.
-    pub fn remind(&self) {
-        if !self.tell() {
-            self.thread().iter().for_each(|it| it.thread().unpark());
-        }
-    }
-
-    fn work(&self, executor: &Executor) {
+    fn work(&self, family: &Family) {
         let mut nap = NAP;
-        while !self.is_dismissed.load(SeqCst) {
-            if executor.drivers.load(Relaxed) == 0 && executor.has_work() {
-                // Each request finds its own error.
-                _ = drive(once((executor, None)), Until::Relieved);
+        while self.leases() > 0 {
+            let mut clients = busy_clients(family);
+            let is_idle = clients.is_empty();
+            clients.retain(|client| client.drivers.load(Relaxed) == 0);
+            if !clients.is_empty() {
                 nap = NAP;
+                // Each request finds its own error.
+                if drive(clients.iter().map(|client| (&**client, None)), Until::Relieved) == Ok(false) {
+                    self.has_news.store(false, SeqCst);
+                    continue;
+                }
             }
+            drop(clients);
             self.is_alert.store(nap == NAP, SeqCst);
             if self.has_news.swap(false, SeqCst) {
                 self.is_alert.store(true, SeqCst);
                 nap = NAP;
-            } else if nap >= LONGEST_NAP && !executor.has_work() {
+            } else if nap >= LONGEST_NAP && is_idle {
                 let mut thread = self.thread();
                 if !self.has_news.load(SeqCst) {
                     self.is_employed.store(false, Relaxed);
@@ -115,8 +121,54 @@ impl Worker {
     }
 }
 
+/// The clients whose queues have calls that can still finish. The others are struck off.
+fn busy_clients(family: &Family) -> Vec<Arc<Executor>> {
+    let mut clients = family.common.lock().clients.clone();
+    clients.retain(|client| {
+        let mut state = client.member.lock();
+        let is_busy = state.common.failure.is_none() && !state.queue.is_empty();
+        if !is_busy {
+            state.strike_off(client);
+        }
+        is_busy
+    });
+    clients
+}
+
+impl State<'_> {
+    fn strike_off(&mut self, executor: &Arc<Executor>) {
+        if std::mem::take(&mut self.queue.is_client) {
+            self.common.clients.retain(|client| !Arc::ptr_eq(client, executor));
+        }
+    }
+}
+
+impl Executor {
+    #[inline]
+    pub(super) fn worker(&self) -> &Worker {
+        &self.member.family().worker
+    }
+
+    /// Makes a worker that has not ended look within a nap.
+    pub(super) fn remind_worker(&self) {
+        if !self.worker().tell() {
+            self.worker().thread().iter().for_each(|it| it.thread().unpark());
+        }
+        // It may be asleep on another communicator's call.
+        if self.member.shares() {
+            self.roster.doorbell().ring();
+        }
+    }
+
+    /// Whether the worker, which drives this queue, may have been given another.
+    pub(super) fn recalls_worker(&self) -> bool {
+        self.member.shares() && self.worker().has_news.load(SeqCst)
+    }
+}
+
 impl Lease {
     pub fn new(executor: Arc<Executor>) -> Self {
+        executor.worker().leases.fetch_add(1, SeqCst);
         Self(executor)
     }
 
@@ -128,20 +180,26 @@ impl Lease {
     /// Sees to it that a ticket's calls go on if their caller goes away.
     pub fn employ(&self, ticket: Ticket) -> Result<()> {
         let Self(executor) = self;
-        let (worker, (is_long, is_held)) =
-            (&executor.worker, executor.with_stub(ticket, |it| (it.is_long, it.is_held))?);
+        executor.check_process()?;
+        let (worker, mut state) = (executor.worker(), executor.member.lock());
+        let Stub { is_long, is_held, .. } = state.queue.tickets[ticket];
+        if !std::mem::replace(&mut state.queue.is_client, true) {
+            state.common.clients.push(executor.clone());
+        }
+        drop(state);
         let is_urgent = is_long || !is_held && !worker.was_needless.load(Relaxed);
+        let will_look = worker.tell();
         // Whoever drives may be asleep on an earlier call.
         executor.roster.doorbell().ring();
-        if worker.tell() && !is_urgent {
+        if will_look && !is_urgent {
             return Ok(());
         }
         let mut thread = worker.thread();
         match &*thread {
             Some(handle) => handle.thread().unpark(),
             None => {
-                let own = executor.clone();
-                let spawned = spawn(&executor.settings.work, 0, move || own.worker.work(&own));
+                let family = executor.member.family().clone();
+                let spawned = spawn(&executor.settings.work, 0, move || family.worker.work(&family));
                 *thread = Some(spawned.map_err(|error| executor.fail(error))?);
                 worker.is_employed.store(true, Relaxed);
             }
@@ -152,7 +210,7 @@ impl Lease {
     /// Notes that a ticket's caller waits for it, having been `away` so long.
     pub fn note_return(&self, ticket: Ticket, away: Duration) {
         if self.0.with_stub(ticket, |it| !it.is_awaited) == Ok(true) {
-            self.0.worker.was_needless.store(away < BRIEF, Relaxed);
+            self.0.worker().was_needless.store(away < BRIEF, Relaxed);
         }
     }
 }
@@ -163,13 +221,19 @@ impl Drop for Lease {
         if self.0.roster.is_forked() {
             return;
         }
-        let worker = &self.0.worker;
-        worker.is_dismissed.store(true, SeqCst);
-        let thread = worker.thread().take();
+        let Self(executor) = self;
+        let mut state = executor.member.lock();
+        state.strike_off(executor);
+        state.common.links.close(executor.roster.context());
+        drop(state);
+        let is_last = executor.worker().leases.fetch_sub(1, SeqCst) == 1;
+        let thread = is_last.then(|| executor.worker().thread().take()).flatten();
         if let Some(handle) = thread {
-            self.0.roster.doorbell().ring();
+            executor.roster.doorbell().ring();
             handle.thread().unpark();
             _ = handle.join();
         }
+        // The worker may hold the executor for a while yet.
+        executor.roster.leave();
     }
 }

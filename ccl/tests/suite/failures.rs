@@ -8,7 +8,7 @@ use std::time::Duration;
 type Calls = fn(&Communicator, usize) -> Result<()>;
 
 /// What comes from another host takes a moment.
-fn eventual_status(world: &Communicator) -> Result<()> {
+pub fn eventual_status(world: &Communicator) -> Result<()> {
     (0..1000).try_for_each(|_| world.status().map(|()| sleep(Duration::from_millis(10))))
 }
 

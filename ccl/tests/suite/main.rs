@@ -21,6 +21,7 @@ mod failures;
 mod joining;
 mod processes;
 mod resources;
+mod sharing;
 mod threads;
 mod windows;
 mod workers;

@@ -14,10 +14,12 @@ use super::segment::Segment;
 use super::set_aside::SetAside;
 use super::slots::{self, Pool};
 use super::{Doorbell, Lobby};
+use crate::by_context::ByContext;
 use crate::channel::Newest;
 use crate::message::Message;
 use ccl_core::Rank;
 use heaps::Borrowed;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A rank's ends of its links.
@@ -29,6 +31,8 @@ pub struct Links {
     pool: Pool,
     /// The peers that may be asleep on something that this rank has since done.
     to_wake: Vec<Rank>,
+    /// The contexts that this rank has left.
+    closed: BTreeSet<u16>,
 }
 
 struct Link {
@@ -43,8 +47,10 @@ struct Link {
     takes_loans: bool,
     borrowed: Borrowed,
     set_aside: SetAside,
-    /// By [class](crate::Channel::class).
-    newest: [Newest; 2],
+    /// How many pauses this rank has asked of the peer. The ring's note tells it, and so spares it looking.
+    pauses: u32,
+    /// Each by [class](crate::Channel::class).
+    newest: ByContext<[Newest; 2]>,
     /// For each outgoing cell, the slot that it shows.
     shown: [Option<u32>; ring::CELLS as usize],
 }
@@ -67,12 +73,21 @@ impl Links {
             takes_loans: true,
             borrowed: Borrowed::default(),
             set_aside: SetAside::default(),
+            pauses: 0,
             newest: Default::default(),
             shown: [None; _],
         };
         let ranks = segment.ranks();
         let links = (0..ranks).map(link).collect();
-        Self { rank, lobby, segment, links, pool: Pool::new(rank, ranks), to_wake: Vec::with_capacity(ranks) }
+        Self {
+            rank,
+            lobby,
+            segment,
+            links,
+            pool: Pool::new(rank, ranks),
+            to_wake: Vec::with_capacity(ranks),
+            closed: BTreeSet::new(),
+        }
     }
 
     /// The most payload that one message carries. It is the same on every rank.
@@ -84,6 +99,14 @@ impl Links {
     /// How many fragments a transfer may have on their way. It is the same on every rank.
     pub fn window_fragments(&self) -> usize {
         slots::window(self.links.len())
+    }
+
+    pub fn close(&mut self, context: u16) {
+        self.closed.insert(context);
+        for link in &mut self.links {
+            link.newest.take(context);
+            link.set_aside.close(context);
+        }
     }
 
     /// Wakes even the peers for which only a few cells have been released. It must be called before sleeping.

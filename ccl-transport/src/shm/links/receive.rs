@@ -82,9 +82,10 @@ impl Links {
                 }
                 _ => arrival.word.to_ne_bytes().to_vec(),
             };
-            let link = &mut self.links[peer];
-            link.set_aside.push(head, payload);
-            link.incoming.leave_note(link.set_aside.overfull());
+            let is_wanted = !self.closed.contains(&{ head.channel }.context());
+            if is_wanted && self.links[peer].set_aside.push(head, payload) {
+                self.pause(peer, head.channel, true);
+            }
             self.consume(arrival);
         }
         had_any
@@ -97,11 +98,16 @@ impl Links {
         arrival.position == Some(link.incoming.oldest()) && link.set_aside.is_empty()
     }
 
-    pub fn stray(&self, peer: Rank, call: u64) -> Option<(u64, Signature)> {
-        let (link, stray) =
-            (&self.links[peer], |head: Head| Some((head.channel.call_before(call)?, head.signature)));
+    pub fn stray(&self, peer: Rank, context: u16, call: u64) -> Option<(u64, Signature)> {
+        let (link, stray) = (&self.links[peer], |head: Head| {
+            Some((head.channel.call_before(context, call)?, head.signature))
+        });
         let in_ring = link.incoming.find(|message| stray(message.head).is_some());
-        in_ring.map(|(_, message)| message.head).into_iter().chain(link.set_aside.heads()).find_map(stray)
+        in_ring
+            .map(|(_, message)| message.head)
+            .into_iter()
+            .chain(link.set_aside.heads(context))
+            .find_map(stray)
     }
 
     /// Starts fetching the head of the message after `arrival`, to have it by the time that this one is read.
@@ -131,11 +137,17 @@ impl Links {
 
     #[cold]
     fn consume_set_aside(&mut self, arrival: Arrival) {
-        let link = &mut self.links[arrival.peer];
-        link.set_aside.pop(arrival.head.channel);
-        if link.incoming.leave_note(link.set_aside.overfull()) {
+        if self.links[arrival.peer].set_aside.pop(arrival.head.channel) {
+            self.pause(arrival.peer, arrival.head.channel, false);
             self.note_to_wake(arrival.peer);
         }
+    }
+
+    fn pause(&mut self, peer: Rank, channel: Channel, is_paused: bool) {
+        self.segment.pauses(peer, self.rank).set(channel, is_paused);
+        let link = &mut self.links[peer];
+        link.pauses = if is_paused { link.pauses + 1 } else { link.pauses - 1 };
+        link.incoming.leave_note(link.pauses);
     }
 }
 

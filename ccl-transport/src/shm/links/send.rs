@@ -69,7 +69,7 @@ impl Links {
             let head = Head::new(form, space.bytes, label.channel.lane(port.lane), label.signature);
             let link = &mut self.links[port.peer];
             if label.channel.is_metered() {
-                link.newest[label.channel.class()].note(label.channel);
+                link.newest.get_mut(label.channel.context())[label.channel.class()].note(label.channel);
             }
             match space.slot {
                 Some(slot) if form == Form::Shown => {
@@ -129,19 +129,17 @@ impl Links {
         self.pool.allows(ports).then(|| self.pool.take_own())?
     }
 
-    /// Whether `peer` has set aside so many messages of this class that it wants none of further calls for now.
+    /// Whether `peer` has set aside so many messages of this kind that it wants none of further calls for now.
     #[inline(always)]
-    fn is_paused(&mut self, peer: Rank, channel: Channel) -> bool {
-        let is_noted = |links: &Self| links.links[peer].outgoing.note >> channel.class() & 1 != 0;
-        let link = &self.links[peer];
-        link.outgoing.note != 0
-            && channel.is_metered()
-            && !link.newest[channel.class()].covers(channel)
-            && is_noted(self)
-            && {
-                self.reclaim(peer);
-                is_noted(self)
-            }
+    fn is_paused(&self, peer: Rank, channel: Channel) -> bool {
+        #[cold]
+        fn look(links: &Links, peer: Rank, channel: Channel) -> bool {
+            let newest = links.links[peer].newest.get(channel.context());
+            channel.is_metered()
+                && !newest.is_some_and(|newest| newest[channel.class()].covers(channel))
+                && links.segment.pauses(links.rank, peer).holds(channel)
+        }
+        self.links[peer].outgoing.note != 0 && look(self, peer, channel)
     }
 
     #[inline(always)]

@@ -36,7 +36,9 @@ impl Turn<'_> {
         let lenders =
             self.plan.receives[task.receives.clone()].iter().zip(arrivals).filter(|(_, it)| it.is_mapped());
         let quitter = lenders.map(|(port, _)| port.peer).find(|&peer| self.links.has_given_up(peer));
-        quitter.map_or(Ok(()), |peer| Err(watch::given_up(self.executor, self.operation, peer)))
+        quitter.map_or(Ok(()), |peer| {
+            Err(watch::given_up(self.executor, self.operation, self.executor.peer_of(peer)))
+        })
     }
 
     /// Waits for a task's loans and receipts, and reopens the task if its receiver could not read all.

@@ -9,7 +9,7 @@ use super::operation::{Operation, Terms};
 use crate::job::Job;
 use crate::trace::Entry;
 use ccl_core::plan::{Plan, Port};
-use ccl_core::{Rank, Result, Topology};
+use ccl_core::{Rank, Result};
 use ccl_transport::{Inflow, Links, Outflow};
 use std::sync::Arc;
 use turn::{Outcome, Turn};
@@ -192,14 +192,14 @@ impl Pipeline {
         Ok(moved || *is_finished || *must_part)
     }
 
-    /// Passes the peers without which the call cannot finish, some more than once.
+    /// Passes the peers without which the call cannot finish, as the links know them, and some more than once.
     pub fn awaited(&self, links: &Links, mut each: impl FnMut(Rank)) {
         self.awaited_by_tasks(links, &mut each);
         self.operation().unsent(links, each);
     }
 
     /// The rank on another host that it stands still for, unless there are such on several hosts.
-    pub fn holdup(&self, links: &Links, topology: &Topology) -> Option<Rank> {
+    pub fn holdup(&self, links: &Links, executor: &Executor) -> Option<Rank> {
         let silent_in = |&task: &usize| {
             let ports = self.plan.tasks[task]
                 .receives
@@ -215,8 +215,11 @@ impl Pipeline {
         if peers.is_empty() {
             self.awaited(links, |peer| peers.extend(links.is_remote(peer).then_some(peer)));
         }
-        let first = *peers.first()?;
-        peers.iter().all(|&peer| topology.host_of(peer) == topology.host_of(first)).then_some(first)
+        let (first, topology) = (executor.peer_of(*peers.first()?), &executor.topology);
+        peers
+            .iter()
+            .all(|&peer| topology.host_of(executor.peer_of(peer)) == topology.host_of(first))
+            .then_some(first)
     }
 
     pub fn trace(&mut self) -> &mut Option<Box<Entry>> {

@@ -87,7 +87,7 @@ impl Turn<'_> {
                 return self.meet_other(port, label, arrival).map(|()| true);
             }
             if at == 0 && !self.links.is_first(&arrival) {
-                watch::check_strays(self.executor, self.links, port.peer)?;
+                watch::check_strays(self.executor, self.links, self.executor.peer_of(port.peer))?;
             }
             arrivals.push(arrival.shorten(self.manifest.len()));
         }
@@ -135,7 +135,7 @@ impl Turn<'_> {
         Err(watch::mismatch(
             self.operation,
             (self.executor.rank, label.signature),
-            (port.peer, arrival.signature()),
+            (self.executor.peer_of(port.peer), arrival.signature()),
         ))
     }
 
@@ -206,7 +206,7 @@ impl Turn<'_> {
         // SAFETY: each place holds the piece.
         unsafe {
             if parts > 1 {
-                let crew = &mut *executor.crew.lock().unwrap_or_else(PoisonError::into_inner);
+                let crew = &mut *executor.member.family().crew.lock().unwrap_or_else(PoisonError::into_inner);
                 if crew.is_none() {
                     *crew =
                         Some(Crew::hire(&executor.settings.work, executor.tuning.is_crowded_with_workers)?);

@@ -13,10 +13,10 @@ pub struct Unmatched {
     pub watch: Watch,
 }
 
-impl State {
+impl State<'_> {
     /// Returns whether anything changed.
     pub(super) fn match_receives(&mut self, executor: &Executor, is_stalled: bool) -> Result<bool> {
-        self.links.take_in_all();
+        self.common.links.take_in_all();
         let (mut index, mut moved, mut claimed_tags) = (0, false, Vec::new());
         while let Some(&Unmatched { job: Job { root, tag, .. }, .. }) = self.queue.unmatched.get(index) {
             let is_first = !claimed_tags.contains(&tag);
@@ -37,8 +37,9 @@ impl State {
             let watch = &mut self.queue.unmatched[index].watch;
             if is_first {
                 let made_room = (is_stalled || watch.is_stalled())
-                    && (0..executor.topology.size())
-                        .fold(false, |made, peer| self.links.make_room(peer) | made);
+                    && (0..executor.topology.size()).fold(false, |made, peer| {
+                        self.common.links.make_room(executor.roster.link_rank(peer)) | made
+                    });
                 moved |= made_room;
                 // An earlier receive may hide the next message.
                 let is_hidden =
@@ -57,10 +58,13 @@ impl State {
 
     /// A peer whose next message with `tag` has come, and is meant for no earlier receive. Peers take turns.
     fn sender(&self, executor: &Executor, tag: u32) -> Option<Rank> {
-        let size = executor.topology.size();
+        let (size, roster) = (executor.topology.size(), &executor.roster);
         let first = self.queue.sweeps as usize % size;
         (first..size).chain(0..first).find(|&peer| {
-            self.links.peek(peer, self.counters.next_from(peer, tag)).is_some()
+            self.common
+                .links
+                .peek(roster.link_rank(peer), self.counters.next_from(peer, tag, roster))
+                .is_some()
                 && !self.queue.messages.contains_key(&(Collective::Recv, peer, tag))
         })
     }

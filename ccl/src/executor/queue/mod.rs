@@ -31,6 +31,8 @@ pub enum Work {
 
 pub struct Queue {
     pub tickets: Tickets,
+    /// Whether its communicator is among the worker's clients.
+    pub is_client: bool,
     /// Collectives of a higher priority come first.
     running: Vec<Running>,
     collectives: Order,
@@ -70,6 +72,7 @@ impl Queue {
     pub fn new() -> Self {
         Self {
             tickets: Tickets::new(),
+            is_client: false,
             running: Vec::with_capacity(1),
             collectives: Order::default(),
             messages: HashMap::with_capacity(1),

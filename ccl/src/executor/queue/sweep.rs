@@ -14,10 +14,10 @@ const MOST_STARTS: usize = 64;
 const PATROL: Duration = Duration::from_millis(2);
 const SWEEPS_BETWEEN_CLOCKS: u32 = 16;
 
-impl State {
+impl State<'_> {
     /// Starts the calls that can start, and gives each that runs one turn. Returns whether any got further.
     pub fn sweep(&mut self, executor: &Executor, is_stalled: bool) -> Result<bool> {
-        self.links.poll();
+        self.common.links.poll();
         let mut moved = !self.queue.unmatched.is_empty() && self.match_receives(executor, is_stalled)?;
         moved |= self.start_waiting(executor);
         let (mut index, mut has_collective_moved, mut has_any_finished) = (0, false, false);
@@ -28,11 +28,12 @@ impl State {
                 index += 1;
                 continue;
             }
-            let links = &mut self.links;
+            let links = &mut self.common.links;
             let has_moved = pipeline.sweep(executor, links)?
                 || (is_stalled || watch.is_stalled()) && pipeline.make_room(links);
             let is_active = links.take_activity() || has_moved;
-            watch.note(is_active)?;
+            // Where links are shared, the bytes may have been another communicator's.
+            watch.note(has_moved || is_active && !executor.member.shares())?;
             moved |= is_active;
             has_collective_moved |= has_moved && place.is_some();
             if pipeline.is_finished() || pipeline.must_part() {
@@ -43,9 +44,9 @@ impl State {
             }
         }
         if moved && !has_any_finished {
-            self.links.wake_peers_if_asleep();
+            self.common.links.wake_peers_if_asleep();
         } else {
-            self.links.wake_peers();
+            self.common.links.wake_peers();
         }
         Ok(moved || has_any_finished)
     }
@@ -87,10 +88,10 @@ impl State {
         let (pipeline, bundle) = match work {
             Work::Job(job) => (executor.start(self, job, Start::Queued(number)), None),
             Work::Bundle(mut bundle) => {
-                let progress = self.spare_progress.pop().unwrap_or_default();
+                let progress = self.common.spare_progress.pop().unwrap_or_default();
                 let number = number.expect("a bundle is of collectives");
                 (
-                    Some(bundle.start(executor, number, &mut self.plans, progress, &mut self.links)),
+                    Some(bundle.start(executor, number, self.plans, progress, &mut self.common.links)),
                     Some(bundle),
                 )
             }
@@ -119,13 +120,13 @@ impl State {
             let (first, tickets) = (pipeline.operation().terms.number, &mut self.queue.tickets);
             let finished = bundle.deliver(executor, pipeline, |ticket| tickets.finish(ticket));
             self.counters.finish(first, finished, &executor.roster);
-            if bundle.continue_in_parts(executor, pipeline, &mut self.links) {
+            if bundle.continue_in_parts(executor, pipeline, &mut self.common.links) {
                 return place.iter_mut().for_each(|it| it.number += finished as u64);
             }
         }
         let Running { pipeline, bundle, ticket, place, .. } = self.queue.remove(index);
         let (number, (job, progress)) = (pipeline.operation().terms.number, pipeline.into_parts());
-        self.spare_progress.push(progress);
+        self.common.spare_progress.push(progress);
         if bundle.is_none() {
             if place.is_none() {
                 self.vacate(strand_of(&job));
@@ -137,7 +138,7 @@ impl State {
 
     /// Whether it is time to [`look`](Self::look), though nobody is about to sleep.
     pub fn is_patrol_due(&mut self) -> bool {
-        let queue = &mut self.queue;
+        let queue = &mut *self.queue;
         queue.sweeps = queue.sweeps.wrapping_add(1);
         let is_due =
             queue.sweeps.is_multiple_of(SWEEPS_BETWEEN_CLOCKS) && queue.last_patrol.elapsed() >= PATROL;
@@ -150,22 +151,22 @@ impl State {
     /// Finds out why the calls wait. A caller that is about to sleep says how long it has `waited`.
     pub fn look(&mut self, executor: &Executor, waited: Option<Duration>) -> Findings {
         if executor.tracer.is_on() {
-            self.queue.trace_look(executor, &self.links);
+            self.queue.trace_look(executor, &self.common.links);
         }
-        let (mut findings, queue) = (Findings::new(waited.is_some()), &mut self.queue);
+        let (mut findings, queue) = (Findings::new(waited.is_some()), &mut *self.queue);
         queue.last_patrol = Instant::now();
         for Running { pipeline, ticket, watch, .. } in &mut queue.running {
             let may_be_early = pipeline.operation().job.collective == ccl_core::Collective::Recv;
             let is_excused = may_be_early && !queue.tickets[*ticket].is_awaited;
             if let Some(round) = watch.round(executor, waited, is_excused, &mut findings) {
-                round.examine(&mut self.links, pipeline);
+                round.examine(&mut self.common.links, pipeline);
                 pipeline.starve();
             }
         }
         for receive in queue.unmatched.iter_mut().filter(|it| it.job.root == crate::ANY_RANK) {
             let is_excused = !queue.tickets[receive.ticket].is_awaited;
             if let Some(round) = receive.watch.round(executor, waited, is_excused, &mut findings) {
-                round.examine_any(&mut self.links, &receive.job);
+                round.examine_any(&mut self.common.links, &receive.job);
             }
         }
         findings

@@ -11,7 +11,7 @@ impl Queue {
     pub fn trace_look(&mut self, executor: &Executor, links: &Links) {
         let (time, spans_hosts) = (now(), executor.topology.hosts().len() > 1);
         for running in &mut self.running {
-            let holdup = spans_hosts.then(|| running.pipeline.holdup(links, &executor.topology)).flatten();
+            let holdup = spans_hosts.then(|| running.pipeline.holdup(links, executor)).flatten();
             running.entries().for_each(|entry| executor.tracer.look(entry, holdup, time));
         }
     }
