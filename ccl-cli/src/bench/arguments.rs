@@ -98,6 +98,8 @@ pub struct Arguments {
 pub enum DeviceKind {
     /// The host's
     Cpu,
+    /// The host's, in buffers that peers read directly
+    Shared,
     /// That of NVIDIA GPUs, which the ranks take in turn
     Cuda,
 }
@@ -152,7 +154,7 @@ impl Arguments {
             ccl::MAX_RANKS
         );
         ensure!(
-            self.device == DeviceKind::Cpu || ranks <= ccl::gpu::MAX_RANKS,
+            self.device != DeviceKind::Cuda || ranks <= ccl::gpu::MAX_RANKS,
             "there are {ranks} ranks, but the most with --device cuda is {}",
             ccl::gpu::MAX_RANKS
         );

@@ -46,7 +46,7 @@ impl Row {
         arguments: &Arguments,
     ) -> Result<Self> {
         let measure = |in_place| {
-            let mut trial = Trial::new(world, gpu, case, in_place, arguments.agg_iters, arguments.seed)?;
+            let mut trial = Trial::new(world, gpu, case, in_place, arguments)?;
             // Freeing the trial's buffers would wait for the peers' kernels, which wait for this rank.
             Measurement::take(world, &mut trial, case, arguments).inspect_err(|_| {
                 if gpu.is_some() {

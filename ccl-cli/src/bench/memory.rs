@@ -1,8 +1,9 @@
 //! The benchmark's buffers. No other file allocates, reads or writes them.
 
 use anyhow::{Context, Result, ensure};
+use ccl::SharedBuffer;
 use ccl::gpu::{Device, Memory, Stream};
-use std::ops::Range;
+use std::ops::{DerefMut, Range};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 /// A cache line, which is how frameworks align tensors.
@@ -19,8 +20,8 @@ pub struct Gpu {
 
 /// Ranges are in bytes.
 pub enum Buffer<'a> {
-    Heap {
-        storage: Vec<u8>,
+    Host {
+        storage: Box<dyn DerefMut<Target = [u8]>>,
         start: usize,
     },
     /// Dropping it waits for all kernels on the GPU, so no peer's may be waiting for this rank.
@@ -50,21 +51,24 @@ pub fn check_fits(bytes: usize, buffers: usize) -> Result<()> {
 }
 
 impl<'a> Buffer<'a> {
-    pub fn new(gpu: Option<&'a Gpu>, bytes: usize) -> Result<Self> {
+    pub fn new(gpu: Option<&'a Gpu>, is_shared: bool, bytes: usize) -> Result<Self> {
         let refused = || format!("cannot allocate {bytes} bytes");
         if let Some(Gpu { device, stream }) = gpu {
             return Ok(Self::Gpu { memory: device.allocate(bytes).with_context(refused)?, stream });
+        }
+        if is_shared {
+            return Ok(Self::Host { storage: Box::new(SharedBuffer::zeroed(bytes)?), start: 0 });
         }
         let mut storage = Vec::<u8>::new();
         storage.try_reserve_exact(bytes + ALIGNMENT).with_context(refused)?;
         let start = storage.as_ptr().align_offset(ALIGNMENT);
         storage.resize(start + bytes, 0);
-        Ok(Self::Heap { storage, start })
+        Ok(Self::Host { storage: Box::new(storage), start })
     }
 
     pub fn pointer(&mut self) -> *mut u8 {
         match self {
-            Self::Heap { storage, start } => storage.as_mut_ptr().wrapping_add(*start),
+            Self::Host { storage, start } => storage.as_mut_ptr().wrapping_add(*start),
             Self::Gpu { memory, .. } => memory.address(),
         }
     }
@@ -72,7 +76,7 @@ impl<'a> Buffer<'a> {
     /// Repeats `tile` over `range`.
     pub fn fill(&mut self, range: Range<usize>, tile: &[u8]) -> Result<()> {
         match self {
-            Self::Heap { storage, start } => repeat(&mut storage[*start..][range], tile),
+            Self::Host { storage, start } => repeat(&mut storage[*start..][range], tile),
             Self::Gpu { memory, stream } => {
                 let mut staging = staging_for(&range, tile);
                 repeat(&mut staging, tile);
@@ -87,7 +91,7 @@ impl<'a> Buffer<'a> {
     /// How many elements of `width` bytes in `range` differ from `tile`, repeated.
     pub fn count_wrong(&self, range: Range<usize>, tile: &[u8], width: usize) -> Result<usize> {
         match self {
-            Self::Heap { storage, start } => Ok(differences(&storage[*start..][range], tile, width)),
+            Self::Host { storage, start } => Ok(differences(&storage[*start..][range], tile, width)),
             Self::Gpu { memory, stream } => {
                 let (mut staging, mut wrong) = (staging_for(&range, tile), 0);
                 for (offset, bytes) in parts(range, staging.len()) {

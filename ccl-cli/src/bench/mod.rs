@@ -53,7 +53,7 @@ fn launch_self(arguments: &Arguments) -> Result<ExitCode> {
 fn validate(arguments: &Arguments, processes: usize, processes_here: usize) -> Result<()> {
     arguments.validate(processes * arguments.nthreads)?;
     match arguments.device {
-        DeviceKind::Cpu => {
+        DeviceKind::Cpu | DeviceKind::Shared => {
             memory::check_fits(arguments.size_range().1, 2 * processes_here * arguments.nthreads)
         }
         DeviceKind::Cuda => ranks::gpu_count().map(drop),

@@ -15,7 +15,7 @@ pub fn on_each_thread(
     work: impl Fn(&Communicator) -> Result<()> + Sync,
 ) -> Result<()> {
     let work = |world: Communicator| work(&world).with_context(|| format!("rank {}", world.rank()));
-    if threads == 1 && device == DeviceKind::Cpu {
+    if threads == 1 && device != DeviceKind::Cuda {
         return work(processes);
     }
     let new_id = if processes.topology().hosts().len() == 1 { UniqueId::local } else { UniqueId::new };
@@ -42,7 +42,7 @@ pub fn gpu_count() -> Result<usize> {
 
 fn join(device: DeviceKind, id: &UniqueId, rank: usize, size: usize) -> Result<Communicator> {
     Ok(match device {
-        DeviceKind::Cpu => Communicator::join(id, rank, size)?,
+        DeviceKind::Cpu | DeviceKind::Shared => Communicator::join(id, rank, size)?,
         DeviceKind::Cuda => {
             let gpu = Device::open(rank % gpu_count()?)?;
             Communicator::join_on(&gpu, id, rank, size, &ccl::settings_from_env()?)?

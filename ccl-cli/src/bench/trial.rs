@@ -4,6 +4,7 @@
 //! every slot's input is written anew before it. So, as in training, a call never reads lines that a peer has
 //! cached, and never reduces its own last result.
 
+use super::arguments::{Arguments, DeviceKind};
 use super::layout::Layout;
 use super::memory::{ALIGNMENT, Buffer, Gpu};
 use super::pattern::Pattern;
@@ -44,9 +45,9 @@ impl<'a> Trial<'a> {
         gpu: Option<&'a Gpu>,
         case: Case,
         in_place: bool,
-        group_size: usize,
-        seed: u64,
+        arguments: &Arguments,
     ) -> Result<Self> {
+        let (group_size, seed) = (arguments.agg_iters, arguments.seed);
         let mut layout = Layout::new(&case, world.rank());
         if !in_place {
             (layout.input_start, layout.output_start) = (0, 0);
@@ -57,7 +58,7 @@ impl<'a> Trial<'a> {
         let round_bytes = if gpu.is_some() { GPU_ROUND_BYTES } else { ROUND_BYTES };
         let round_iterations = ((round_bytes / slot_bytes).min(MOST_ROUND_CALLS) / group_size).max(1);
         let slots = (round_iterations * group_size).min(MOST_SLOT_BYTES.div_ceil(slot_bytes));
-        let buffer = || Buffer::new(gpu, slots * slot_bytes);
+        let buffer = || Buffer::new(gpu, arguments.device == DeviceKind::Shared, slots * slot_bytes);
         let (input, output) = ((!in_place).then(buffer).transpose()?, buffer()?);
         let input_tile = pattern.tile(layout.input);
         Ok(Self {
@@ -191,14 +192,17 @@ impl<'a> Trial<'a> {
 mod tests {
     use super::*;
     use ccl::{DataType, Op};
+    use clap::{Args, FromArgMatches};
 
     #[test]
     fn one_flipped_bit_is_one_wrong_element() {
+        let flags = Arguments::augment_args(clap::Command::new("bench")).get_matches_from(["bench"]);
+        let arguments = Arguments::from_arg_matches(&flags).unwrap();
         for workload in Workload::all().filter(|workload| !workload.is(Collective::Barrier)) {
             let case =
                 Case { workload, data_type: DataType::F32, op: Op::Sum, root: 0, count: 40_000, ranks: 3 };
             let found = Communicator::run_threads(case.ranks, |world| {
-                let mut trial = Trial::new(world, None, case, false, 1, 0).unwrap();
+                let mut trial = Trial::new(world, None, case, false, &arguments).unwrap();
                 let untouched = trial.check().unwrap();
                 let expected = trial.expected();
                 let Some((range, tile)) = expected.last() else { return Ok([untouched, 0]) };

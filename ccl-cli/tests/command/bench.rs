@@ -18,7 +18,7 @@ fn rows(report: &Value) -> &[Value] {
 #[test]
 fn every_collective_is_right_from_every_root() {
     for collective in COLLECTIVES.split(' ') {
-        for options in ["--ranks 1", "--ranks 2 -m 3", "--ranks 5 -d bf16"] {
+        for options in ["--ranks 1", "--ranks 2 -m 3 --device shared", "--ranks 5 -d bf16"] {
             let report = report(&format!("{collective} {options} -r all -b 0 -e 1M -f 29 -c 2"));
             assert!(report["wrong"] == 0 && report["collective"] == collective, "{options}: {report}");
         }
