@@ -17,7 +17,7 @@ from lab import SSH, Lab, Word, isolate
 TARGET, SUITE = Path(os.environ["TARGET"]), os.environ["SUITE"]
 
 # Tests are chosen by regular expressions. The suite's main.rs says what each module holds for.
-FOR_ANY_RANKS = "^(arguments|conformance|flow|groups|results|split)::"
+FOR_ANY_RANKS = "^(arguments|conformance|custom|flow|fusion|groups|requests|results|split)::"
 FOR_ANY_TRANSPORT = "^(?!shared_memory::|outage::)"
 OUTAGE = "^outage::"
 SLOW = "_bits_count|than_the_cache|seventy|every_algorithm|long_allreduces|different_times|same_few|finish_early|many_comm"
