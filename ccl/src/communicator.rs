@@ -1,7 +1,7 @@
 //! Joining, and running one call.
 
 use crate::Call;
-use crate::executor::{self, Executor, Lease, Until, worker};
+use crate::executor::{Executor, Lease, worker};
 use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
 use crate::trace::Joining;
@@ -206,7 +206,7 @@ impl Communicator {
     /// most a second, to compare that call with the other ranks'.
     pub fn finish(&self) -> Result<()> {
         self.gpu.iter().try_for_each(Attachment::wait).map_err(|error| self.executor.fail(error))?;
-        executor::drive(std::iter::once((&*self.executor, None)), Until::Finished)?;
+        self.executor.wait_for_all()?;
         self.executor.compare_last_call()?;
         self.status()
     }

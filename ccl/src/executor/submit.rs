@@ -62,6 +62,13 @@ impl Executor {
         outcome.map(drop)
     }
 
+    /// Waits for every call that has been made.
+    pub fn wait_for_all(&self) -> Result<()> {
+        self.check_process()?;
+        self.member.lock().queue.tickets.await_all();
+        drive(once((self, None)), Until::Finished).map(drop)
+    }
+
     /// Starts a call. Returns a ticket unless it has finished.
     #[inline]
     pub fn submit(&self, call: &Call, mode: Mode) -> Result<Option<Ticket>> {

@@ -140,15 +140,18 @@ fn a_request_gives_its_error_each_time_and_an_earlier_one_its_result() {
 #[test]
 fn a_receive_times_out_only_once_it_is_awaited() {
     ranks(2, |parent| {
-        let world = parent.split(Some(0), 0).unwrap().unwrap();
-        world.set_timeout(Some(Duration::from_millis(300)));
-        if world.rank() == 0 {
-            let parked = world.start([0u8], |data| Call::recv(data, 1).with_tag(7)).unwrap();
-            sleep(Duration::from_millis(600));
-            world.status().unwrap();
-            assert_fails(parked.wait().map(drop), ErrorKind::Timeout, &["rank 1", "tag 7"]);
+        for finishes in [false, true] {
+            let world = parent.split(Some(0), 0).unwrap().unwrap();
+            world.set_timeout(Some(Duration::from_millis(200)));
+            if world.rank() == 0 {
+                let parked = world.start([0u8], |data| Call::recv(data, 1).with_tag(7)).unwrap();
+                sleep(Duration::from_millis(400));
+                world.status().unwrap();
+                let outcome = if finishes { world.finish() } else { parked.wait().map(drop) };
+                assert_fails(outcome, ErrorKind::Timeout, &["rank 1", "tag 7"]);
+            }
+            parent.barrier().unwrap();
         }
-        parent.barrier().unwrap();
     });
 }
 

@@ -55,6 +55,10 @@ impl Tickets {
         self.unfinished -= 1;
     }
 
+    pub fn await_all(&mut self) {
+        self.stubs.iter_mut().for_each(|stub| stub.is_awaited |= stub.unfinished > 0);
+    }
+
     /// Whether all calls of the ticket have finished, or with `None` those of all tickets.
     #[inline(always)]
     pub fn is_finished(&self, ticket: Option<Ticket>) -> bool {
