@@ -6,7 +6,7 @@
 
 use crate::schedule::{Place, Schedule, Step};
 use crate::{Rank, Stage};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Display};
 use std::ops::Range;
 
@@ -51,6 +51,8 @@ pub struct Plan {
     pub receives: Vec<Port>,
     /// Every outgoing transfer.
     pub sends: Vec<Port>,
+    /// One for each of those.
+    pub returns: Vec<Return>,
     /// The blocks that the input is cut into.
     pub input_blocks: usize,
     /// The blocks that the output is cut into.
@@ -59,6 +61,16 @@ pub struct Plan {
     pub scratch_blocks: usize,
     /// The calls that it is for.
     pub variant: Variant,
+}
+
+/// How an outgoing transfer stands to those that come back from its peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Return {
+    /// For a first transfer of input: the block in which the last one back is stored, if the peer may write that at any
+    /// time, because no other task touches it.
+    pub invites: Option<Place>,
+    /// For a last transfer: the first one back, as an index into [`Plan::receives`].
+    pub invited_on: Option<usize>,
 }
 
 /// What a plan depends on apart from its schedule. It changes nothing that a peer sees.
@@ -111,6 +123,7 @@ impl Plan {
         }
         let Schedule { input_blocks, output_blocks, scratch_blocks, .. } = *schedule;
         Self {
+            returns: returns(&tasks, &all_receives.ports, &all_sends),
             tasks,
             receives: all_receives.ports,
             sends: all_sends.ports,
@@ -132,6 +145,27 @@ impl Display for Plan {
         }
         Ok(())
     }
+}
+
+fn returns(tasks: &[Task], receives: &[Port], sends: &Ports) -> Vec<Return> {
+    let followed: HashSet<_> = tasks.iter().flat_map(|task| &task.follows).collect();
+    let (mut first_back, mut last_stored) = (HashMap::new(), HashMap::new());
+    for (index, task) in tasks.iter().enumerate() {
+        let is_alone = task.follows.is_empty() && !followed.contains(&index);
+        let stored = task.target.filter(|_| is_alone && task.fold.is_none() && task.sends.is_empty());
+        for port in task.receives.clone() {
+            first_back.entry(receives[port].peer).or_insert(port);
+            last_stored.insert(receives[port].peer, stored);
+        }
+    }
+    let of = |task: &Task, Port { peer, lane }| Return {
+        invites: last_stored.get(&peer).copied().flatten().filter(|_| lane == 0 && task.lendable),
+        invited_on: first_back.get(&peer).copied().filter(|_| lane + 1 == sends.lanes_used[&peer]),
+    };
+    tasks
+        .iter()
+        .flat_map(|task| sends.ports[task.sends.clone()].iter().map(move |&port| of(task, port)))
+        .collect()
 }
 
 fn local(places: &[Place]) -> impl Iterator<Item = Place> {

@@ -33,7 +33,7 @@ mod worker;
 
 pub use backoff::Backoff;
 pub use channel::{Channel, Label};
-pub use flow::{Inflow, Outflow};
+pub use flow::{Inflow, Invitation, Outflow};
 pub use fork::{PerProcess, Uninherited};
 pub use id::UniqueId;
 pub use join::{Hooks, JOIN_TIMEOUT, MOST_RANKS_ON_HOST, Membership, TICK, WARN_AFTER, join};

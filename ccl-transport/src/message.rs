@@ -44,6 +44,10 @@ pub enum Form {
     Borrowed,
     /// The word is a place in the sender's heap, which the receiver has mapped.
     Mapped,
+    /// The word is such a place too, to which the receiver may write a transfer with this signature.
+    Invitation,
+    /// The whole transfer has been written there.
+    Written,
     /// Its receiver has [put it back](crate::Links::put_back).
     PutBack,
     /// It came over the network, and is in no ring.
@@ -76,7 +80,9 @@ impl Head {
             4 => Form::Limit,
             5 => Form::Borrowed,
             6 => Form::Mapped,
-            7 => Form::PutBack,
+            7 => Form::Invitation,
+            8 => Form::Written,
+            9 => Form::PutBack,
             _ => Form::Remote,
         }
     }
@@ -196,6 +202,12 @@ impl Arrival {
     #[inline]
     pub fn is_mapped(&self) -> bool {
         self.head.form() == Form::Mapped
+    }
+
+    /// Whether it only says that the transfer lies where the sender was invited to write it.
+    #[inline]
+    pub fn is_written(&self) -> bool {
+        self.head.form() == Form::Written
     }
 
     /// One that is in no ring.

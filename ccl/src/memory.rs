@@ -1,4 +1,4 @@
-//! Buffers that peers read directly.
+//! Buffers that peers read and write directly.
 
 use ccl_core::{Element, Error, Result};
 use ccl_transport::heap::Block;
@@ -6,8 +6,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-/// A slice in memory that the other ranks on its host can map. A long call whose input lies in one is read where it
-/// is, with no copy between, on any communicator. Ranks may mix it with ordinary memory.
+/// A slice in memory that the other ranks on its host can map. In a long call on any communicator they read an
+/// input, and write an output, where it lies. Ranks may mix it with ordinary memory.
 ///
 /// It starts a page, and lies in huge pages where it fills them and the system has them. A forked child shares it,
 /// where it would get a copy of other memory.
@@ -39,8 +39,8 @@ impl<T: Element> Deref for SharedBuffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the block is this value's and holds the elements, for which any bits are valid. No call writes a
-        // peer's memory.
+        // SAFETY: the block is this value's and holds the elements, for which any bits are valid. Peers write it only
+        // while a call borrows it mutably: one that fails shuts them out before it returns.
         unsafe { std::slice::from_raw_parts(self.block.start().cast(), self.len) }
     }
 }

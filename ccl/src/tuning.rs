@@ -53,6 +53,8 @@ pub struct Protocol {
     pub uses_heap: bool,
     /// Where the input lies there, if it may be lent.
     pub input_location: Option<Location>,
+    /// Where the output lies there, if peers may be invited to write it.
+    pub output_location: Option<Location>,
 }
 
 /// How a transfer is cut up on one kind of link.
@@ -181,10 +183,14 @@ impl Tuning {
         let locate = |region: &Region| {
             (is_lendable && region.total > 0).then(|| heap::locate(region.base, region.total * width))?
         };
-        let input_location = locate(&job.input);
+        let (input_location, output_location) = (locate(&job.input), locate(&job.output));
+        let may_invite = job.custom.is_none()
+            && (algorithm == Algorithm::Flat
+                || algorithm == Algorithm::Blockwise && job.collective.reduces());
         Protocol {
             map_from: self.map_from(job),
-            uses_heap: input_location.or_else(|| locate(&job.output)).is_some(),
+            uses_heap: input_location.or(output_location).is_some(),
+            output_location: output_location.filter(|_| may_invite),
             input_location,
             local: Pace { fragment, window: fragment * self.window_fragments },
             remote: Pace { fragment: self.packet_bytes, window: remote_window },

@@ -3,7 +3,7 @@
 use crate::fork::PerProcess;
 use crate::key::random;
 use bytemuck::{Pod, Zeroable};
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -134,6 +134,22 @@ impl Mapping {
             (0..bytes).step_by(HUGE_PAGE).for_each(|offset| start.add(offset).write_volatile(0));
             libc::madvise(start.cast(), bytes, MADV_COLLAPSE);
         }
+    }
+
+    /// Replaces the pages that hold `range` by a copy that is this process's alone.
+    pub(super) fn make_private(&self, range: Range<usize>) -> io::Result<()> {
+        let page = rustix::param::page_size();
+        let first = range.start / page * page;
+        let bytes = range.end.next_multiple_of(page) - first;
+        let pages = self.at(first, bytes).expect("the range is in the arena");
+        // SAFETY: the pages stay mapped throughout, and keep what they hold.
+        unsafe {
+            let copy =
+                mm::mmap_anonymous(null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)?;
+            copy.cast::<u8>().copy_from_nonoverlapping(pages, bytes);
+            mm::mremap_fixed(copy, bytes, bytes, MremapFlags::MAYMOVE, pages.cast())?;
+        }
+        Ok(())
     }
 }
 

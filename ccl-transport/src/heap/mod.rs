@@ -14,6 +14,7 @@ use ccl_core::{Error, Result};
 use mapping::HUGE_PAGE;
 use range_alloc::RangeAllocator;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::mm::{Advice, madvise};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -34,6 +35,8 @@ struct Arena {
     file: File,
     mapping: Arc<Mapping>,
     free: RangeAllocator<usize>,
+    /// Whether any of it has been [withdrawn](withdraw). It is then ordinary memory, and nothing more is allocated in it.
+    is_withdrawn: bool,
 }
 
 /// Zeroed memory from the heap, aligned to a page.
@@ -68,7 +71,7 @@ impl Arena {
         let file = File::from(memfd_create("ccl-heap", MemfdFlags::CLOEXEC)?);
         file.set_len(bytes as u64)?;
         let mapping = Mapping::of(&Card::new(&file)?, &file)?;
-        Ok(Self { file, mapping, free: RangeAllocator::new(0..bytes) })
+        Ok(Self { file, mapping, free: RangeAllocator::new(0..bytes), is_withdrawn: false })
     }
 }
 
@@ -89,7 +92,10 @@ impl Block {
             Some((arena.mapping.clone(), range.ok()?))
         };
         let mut arenas = HEAP.get().write().unwrap_or_else(PoisonError::into_inner);
-        let found = arenas.iter_mut().enumerate().find_map(|(index, it)| Some((index, take(it.as_mut()?)?)));
+        let found = arenas
+            .iter_mut()
+            .enumerate()
+            .find_map(|(index, it)| Some((index, take(it.as_mut().filter(|it| !it.is_withdrawn)?)?)));
         let (arena, (mapping, range)) = match found {
             Some(found) => found,
             None => {
@@ -121,7 +127,12 @@ impl Drop for Block {
             return;
         }
         let place = &mut HEAP.get().write().unwrap_or_else(PoisonError::into_inner)[self.arena];
-        let Arena { file, free, .. } = place.as_mut().expect("an arena lasts as long as its blocks");
+        let Arena { file, free, is_withdrawn, .. } =
+            place.as_mut().expect("an arena lasts as long as its blocks");
+        if *is_withdrawn {
+            // SAFETY: the block is no longer used.
+            _ = unsafe { madvise(self.start().cast(), self.range.len(), Advice::LinuxDontNeed) };
+        }
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         // A range that is not zero again must not be reused.
         if fallocate(&*file, hole, self.range.start as u64, self.range.len() as u64).is_ok() {
@@ -143,10 +154,21 @@ pub fn locate(start: *const u8, bytes: usize) -> Option<Location> {
     is_in_use().then_some(())?;
     let arenas = HEAP.get().read().unwrap_or_else(PoisonError::into_inner);
     arenas.iter().enumerate().find_map(|(arena, it)| {
-        let mapping = &it.as_ref()?.mapping;
+        let mapping = &it.as_ref().filter(|it| !it.is_withdrawn)?.mapping;
         let offset = start.addr().wrapping_sub(mapping.start().addr());
         mapping.at(offset, bytes).map(|_| Location { card: mapping.card(), arena, offset })
     })
+}
+
+/// Takes the `bytes` at `location` out of the reach of a peer that was stopped while it wrote them.
+pub(crate) fn withdraw(location: &Location, bytes: usize) {
+    let mut arenas = HEAP.get().write().unwrap_or_else(PoisonError::into_inner);
+    let Some(arena) = arenas[location.arena].as_mut().filter(|it| it.mapping.card() == location.card) else {
+        return;
+    };
+    arena.is_withdrawn = true;
+    // With no memory for that, the peer can still finish its one piece.
+    _ = arena.mapping.make_private(location.offset..location.offset + bytes);
 }
 
 /// The file of one of this process's arenas.

@@ -1,10 +1,9 @@
-//! The links' part in lending memory of the [heap](crate::heap). It stays on its host.
+//! The links' part in reading and writing memory of the [heap](crate::heap). It stays on its host.
 
 use super::{Links, Way};
-use crate::Label;
 use crate::heap::{Location, Mapping};
+use crate::{Channel, Label};
 use ccl_core::Rank;
-use ccl_core::plan::Port;
 use std::sync::Arc;
 
 impl Links {
@@ -27,27 +26,45 @@ impl Links {
         self.local.map_arena(seat, location.arena, &location.card)
     }
 
-    /// Lends what lies at `location` to all of `ports`, or returns false and lends to none.
-    pub(crate) fn lend_mapped(&mut self, ports: &[Port], label: Label, location: &Location) -> bool {
-        let seat = |links: &Self, port: &Port| {
-            if let Way::Local(seat) = links.way(port.peer) { Some(seat) } else { None }
-        };
-        if !ports
-            .iter()
-            .all(|port| seat(self, port).is_some_and(|it| self.local.may_lend_mapped(it, location)))
-        {
-            return false;
-        }
-        for port in ports {
-            let label = Label { channel: label.channel.lane(port.lane), ..label };
-            seat(self, port).into_iter().for_each(|seat| self.local.lend_mapped(seat, label, location));
-        }
-        true
+    #[inline]
+    fn seat_of(&self, peer: Rank) -> Option<Rank> {
+        if let Way::Local(seat) = self.way(peer) { Some(seat) } else { None }
+    }
+
+    /// Whether `peer` can be told of a `location` now, in a loan or an invitation.
+    pub(crate) fn may_name(&mut self, peer: Rank, location: &Location) -> bool {
+        self.seat_of(peer).is_some_and(|seat| self.local.may_name(seat, location))
+    }
+
+    pub(crate) fn lend_mapped(&mut self, peer: Rank, label: Label, location: &Location) {
+        self.seat_of(peer).into_iter().for_each(|seat| self.local.lend_mapped(seat, label, location));
+    }
+
+    pub(crate) fn invite(&mut self, peer: Rank, label: Label, location: Location, bytes: usize) {
+        self.seat_of(peer).into_iter().for_each(|seat| self.local.invite(seat, label, location, bytes));
+    }
+
+    pub(crate) fn close_invitation(&mut self, peer: Rank, call: Channel) {
+        self.seat_of(peer).into_iter().for_each(|seat| self.local.close_invitation(seat, call));
+    }
+
+    pub(crate) fn post_written(&mut self, peer: Rank, label: Label) -> bool {
+        self.seat_of(peer).is_some_and(|seat| self.local.post_written(seat, label))
+    }
+
+    pub(crate) fn mark_writing(&self, is_writing: bool) {
+        self.local.mark_writing(is_writing);
+    }
+
+    /// Returns once no peer can write to this rank's buffers. It must follow the posting of a failure. Meanwhile
+    /// it lets `call_roll` look for the dead.
+    pub fn withdraw_invitations(&mut self, call_roll: impl Fn()) {
+        self.local.withdraw_invitations(call_roll);
     }
 
     #[inline]
-    pub(crate) fn mapped(&self, peer: Rank, word: u64, bytes: usize) -> Option<*const u8> {
-        if let Way::Local(seat) = self.way(peer) { self.local.mapped(seat, word, bytes) } else { None }
+    pub(crate) fn mapped(&self, peer: Rank, word: u64, bytes: usize) -> Option<*mut u8> {
+        self.local.mapped(self.seat_of(peer)?, word, bytes)
     }
 
     /// Whether what was just read of a loan from `peer` may be wrong, because its call has ended in failure.

@@ -3,12 +3,12 @@
 //! They hold no state of any call, so ranks may differ in how many they have. The driver takes parts too, and does
 //! all that no worker claims in time.
 
-use super::worker;
+use super::{Executor, worker};
 use ccl_core::{Result, WorkSettings};
 use ccl_transport::Backoff;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
@@ -27,8 +27,19 @@ struct Board {
     is_dismissed: AtomicBool,
 }
 
+impl Executor {
+    /// Its crew, which is then not `None`.
+    pub(super) fn crew(&self) -> Result<MutexGuard<'_, Option<Crew>>> {
+        let mut crew = self.member.family().crew.lock().unwrap_or_else(PoisonError::into_inner);
+        if crew.is_none() {
+            *crew = Some(Crew::hire(&self.settings.work, self.tuning.is_crowded_with_workers)?);
+        }
+        Ok(crew)
+    }
+}
+
 impl Crew {
-    pub fn hire(settings: &WorkSettings, crowded: bool) -> Result<Self> {
+    fn hire(settings: &WorkSettings, crowded: bool) -> Result<Self> {
         let mut crew = Self { board: Arc::default(), threads: Vec::new() };
         for index in 1..settings.workers.get().into() {
             let board = crew.board.clone();

@@ -143,6 +143,7 @@ impl Executor {
         match self.lock() {
             Ok(mut state) => {
                 self.roster.post_failure(&error);
+                state.common.links.withdraw_invitations(|| self.roster.call_roll(TICK / 20));
                 report(&error);
                 state.queue.trace_failure(self);
                 state.common.failure = Some((error.clone(), self.roster.context()));

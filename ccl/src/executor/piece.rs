@@ -5,7 +5,7 @@ use super::operation::PerSource;
 use ccl_core::plan::Port;
 use ccl_device::cpu::{Fold, Kernels, Targets};
 use ccl_transport::{Arrival, Channel, Label, Links, Room, Space};
-use std::ptr::null_mut;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 /// A run of elements that one task can move now.
 #[derive(Clone, Copy)]
@@ -24,6 +24,15 @@ pub struct Piece<'a> {
     pub streams: bool,
     /// The room reserved for the peers that get the result.
     pub space: Option<Space>,
+}
+
+/// The places in peers' buffers that get a piece's result too.
+#[derive(Clone, Copy)]
+pub struct Copies<'a> {
+    pub addresses: &'a [usize],
+    /// How far after each of them the piece starts.
+    pub offset: usize,
+    pub streams: bool,
 }
 
 /// Room for `bytes` of a result. If it can, the result takes the place of `reusable`, which is already in this
@@ -75,7 +84,7 @@ impl Piece<'_> {
 
     /// Fills the space, and for a fold the target too.
     #[inline(always)]
-    pub unsafe fn write(&self, kernels: Kernels) {
+    unsafe fn write(&self, kernels: Kernels) {
         let Self { count, bytes, ranks, fold, sources, target, streams, space } = *self;
         let space = space.filter(|_| self.lies_at().is_none());
         let (staged, room) = space.map_or((null_mut(), Room::Warm), |space| (space.data(), space.kind()));
@@ -112,18 +121,37 @@ impl Piece<'_> {
 
     /// Fills the target of a copy, unless the network has done so.
     #[inline(always)]
-    pub unsafe fn keep(&self, kernels: Kernels) {
+    unsafe fn keep(&self, kernels: Kernels) {
         if self.fold.is_none() && !self.target.is_null() && self.sources[0] != self.target {
             // SAFETY: the caller vouches for the ranges.
             unsafe { kernels.copy(self.sources[0], only(self.target, self.streams), self.bytes) };
         }
     }
 
-    /// [`write`](Self::write) and [`keep`](Self::keep), in so many parts side by side. `widths` are those of the
+    /// All but the sending. A fold that has `copies` must have a target.
+    #[inline]
+    pub unsafe fn fill(&self, kernels: Kernels, copies: Copies) {
+        let result = if self.fold.is_some() { self.target.cast_const() } else { self.sources[0] };
+        // SAFETY: the terms are the same, and hold for the copies too.
+        unsafe {
+            self.write(kernels);
+            for to in copies.addresses.iter().map(|&it| with_exposed_provenance_mut(it + copies.offset)) {
+                if copies.streams {
+                    kernels.copy(result, only(to, true), self.bytes)
+                } else {
+                    kernels.stage(result, to, self.bytes)
+                }
+            }
+            self.keep(kernels);
+        }
+    }
+
+    /// [`fill`](Self::fill), in so many parts side by side. `widths` are those of the
     /// elements that it reads and writes, and `fold` makes its fold for another thread.
     pub unsafe fn share(
         &self,
         kernels: Kernels,
+        copies: Copies,
         (crew, parts): (&mut Crew, usize),
         (read, written): (usize, usize),
         fold: &(dyn Fn() -> Option<Fold> + Sync),
@@ -143,10 +171,7 @@ impl Piece<'_> {
             let part =
                 Piece { count, bytes, fold: fold.as_ref(), sources: &sources, target, space, ..*whole };
             // SAFETY: it lies within the piece.
-            unsafe {
-                part.write(kernels);
-                part.keep(kernels);
-            }
+            unsafe { part.fill(kernels, Copies { offset: start * written, ..copies }) };
         });
     }
 }

@@ -1,11 +1,14 @@
-//! Memory that peers read directly.
+//! Memory that peers read and write directly.
 
 use crate::support::case::Case;
 use crate::support::{
-    Child, assert_fails, deny_reading_other_processes, processes, ranks, ranks_with, settings, threads,
+    Child, assert_fails, deny_reading_other_processes, processes, ranks, ranks_with, settings, signal,
+    threads,
 };
 use ccl::{Call, Communicator, ErrorKind, Op, SharedBuffer};
 use fastrand::Rng;
+use std::thread::sleep;
+use std::time::Duration;
 
 /// The KiB of arenas that this process has touched: its own and its peers'.
 fn resident_kib() -> usize {
@@ -151,5 +154,44 @@ fn a_reader_never_succeeds_with_what_was_written_after_an_abort() {
             assert_fails(world.recv(&mut buffer, 0), ErrorKind::Aborted, &["rank 0"]);
         }
         overwritten.wait();
+    });
+}
+
+/// Rank 0 gives up at any moment, perhaps with rank 1 stopped in the middle of writing to it, and reuses its output.
+#[test]
+fn nothing_is_written_after_a_failure() {
+    const OWN: u32 = 0xA5A5_A5A5;
+    processes(2, |parent| {
+        let mut pids = [std::process::id() as i32; 2];
+        parent.allgather(&mut pids).unwrap();
+        let mut random = Rng::with_seed(3);
+        for round in 0..16 {
+            let (world, stops) = (parent.split(Some(0), 0).unwrap().unwrap(), round % 2 == 0);
+            let [mut input, mut output] = [(); 2].map(|()| SharedBuffer::<u32>::zeroed(1 << 19).unwrap());
+            drop(world.window(&mut input).unwrap());
+            let delay = Duration::from_micros(random.u64(2000..6000));
+            let disturb = || {
+                sleep(delay);
+                if stops {
+                    signal(pids[1], libc::SIGSTOP);
+                    sleep(Duration::from_millis(2));
+                }
+                world.abort();
+            };
+            std::thread::scope(|scope| {
+                let _disturber = (world.rank() == 0).then(|| scope.spawn(disturb));
+                let outcome = std::iter::repeat(()).try_for_each(|()| match round % 4 / 2 {
+                    0 => world.allreduce((&input, &mut output), Op::Sum),
+                    _ => world.alltoall((&input, &mut output)),
+                });
+                assert_fails(outcome, ErrorKind::Aborted, &["rank 0"]);
+                output.fill(OWN);
+            });
+            if world.rank() == 0 {
+                signal(pids[1], libc::SIGCONT);
+            }
+            parent.barrier().unwrap();
+            assert!(output.iter().all(|&element| element == OWN), "round {round}");
+        }
     });
 }

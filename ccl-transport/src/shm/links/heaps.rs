@@ -21,6 +21,15 @@ const OFFSET_BITS: u32 = 56;
 pub struct Shelf {
     changes: AtomicU64,
     cards: [Live<Card, 5>; ARENAS],
+    pub(super) strokes: Strokes,
+}
+
+/// Counts each start and end of [writing](super::invitations) to peers, in cache lines of its own.
+#[repr(C, align(128))]
+pub struct Strokes(pub AtomicU64);
+
+pub(super) fn word_of(location: &Location) -> u64 {
+    (location.arena as u64) << OFFSET_BITS | location.offset as u64
 }
 
 /// For each place on a shelf, the serial number of the arena that one peer has mapped.
@@ -66,22 +75,20 @@ impl Links {
         Some(mapping)
     }
 
-    /// Whether a loan from `location` can go to `peer` now.
-    pub fn may_lend_mapped(&mut self, peer: Rank, location: &Location) -> bool {
+    pub fn may_name(&mut self, peer: Rank, location: &Location) -> bool {
         self.segment.receipts(self.rank, peer).0[location.arena].load(Relaxed) == location.card.serial
             && self.has_room(peer)
     }
 
     pub fn lend_mapped(&mut self, peer: Rank, label: Label, location: &Location) {
-        let word = (location.arena as u64) << OFFSET_BITS | location.offset as u64;
-        self.post(peer, Head::new(Form::Mapped, 0, label.channel, label.signature), Some(word));
+        self.post(peer, Head::new(Form::Mapped, 0, label.channel, label.signature), Some(word_of(location)));
     }
 
-    /// Where the `bytes` of a loan lie. `None` only if its lender has failed, and has since replaced the arena.
+    /// Where the `bytes` that a word names lie. `None` only if their owner has failed, and has since replaced the arena.
     #[inline]
-    pub fn mapped(&self, peer: Rank, word: u64, bytes: usize) -> Option<*const u8> {
+    pub fn mapped(&self, peer: Rank, word: u64, bytes: usize) -> Option<*mut u8> {
         let mapping = self.links[peer].borrowed.arenas.get((word >> OFFSET_BITS) as usize)?.as_ref()?;
-        Some(mapping.at((word & !(u64::MAX << OFFSET_BITS)) as usize, bytes)?.cast_const())
+        mapping.at((word & !(u64::MAX << OFFSET_BITS)) as usize, bytes)
     }
 
     /// Whether `peer`'s caller may have taken its buffers back. Ask after reading them.

@@ -3,6 +3,7 @@
 //! The methods do what those of [`crate::Links`] with the same names describe.
 
 mod heaps;
+mod invitations;
 mod receive;
 mod send;
 
@@ -19,6 +20,7 @@ use crate::channel::Newest;
 use crate::message::Message;
 use ccl_core::Rank;
 use heaps::Borrowed;
+use invitations::Invitation;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -46,6 +48,7 @@ struct Link {
     /// Whether the peer has been able to read every loan so far.
     takes_loans: bool,
     borrowed: Borrowed,
+    invitations: Vec<Invitation>,
     set_aside: SetAside,
     /// How many pauses this rank has asked of the peer. The ring's note tells it, and so spares it looking.
     pauses: u32,
@@ -72,6 +75,7 @@ impl Links {
             released_quietly: 0,
             takes_loans: true,
             borrowed: Borrowed::default(),
+            invitations: Vec::new(),
             set_aside: SetAside::default(),
             pauses: 0,
             newest: Default::default(),

@@ -147,7 +147,7 @@ impl Links {
         self.links[peer].outgoing.next().cast::<u8>().wrapping_add(offset_of!(Message, payload))
     }
 
-    fn post_word(&mut self, peer: Rank, head: Head, word: usize) -> bool {
+    pub(super) fn post_word(&mut self, peer: Rank, head: Head, word: usize) -> bool {
         let has_room = self.has_room(peer);
         if has_room {
             self.post(peer, head, Some(word as u64));

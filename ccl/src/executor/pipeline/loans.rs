@@ -13,12 +13,11 @@ impl Turn<'_> {
         if !task.lendable || bytes < protocol.map_from.min(protocol.lend_from) {
             return false;
         }
-        let (flows, ports) =
-            (&mut self.progress.outflows[task.sends.clone()], &self.plan.sends[task.sends.clone()]);
+        let flows = &mut self.progress.outflows[task.sends.clone()];
         let location = protocol.input_location.filter(|_| bytes >= protocol.map_from);
         let location = location.map(|it| it.after(job.block(task.sources[0]).0));
         flows[0].is_lent()
-            || location.is_some_and(|it| Outflow::lend_mapped(flows, ports, self.links, label, &it))
+            || location.is_some_and(|it| Outflow::lend_mapped(flows, self.links, label.signature, &it))
             || flows.len() == 1
                 && bytes >= protocol.lend_from
                 && flows[0].lend(self.links, label.signature, job.address(task.sources[0]))
@@ -51,7 +50,7 @@ impl Turn<'_> {
                     self.progress.positions[index] = read;
                     return Outcome::Moved;
                 }
-                None | Some(Some(_)) if outflow.has_receipt(self.links) => {}
+                None | Some(Some(_)) if outflow.conclude(self.links) => {}
                 _ => outcome = Outcome::Blocked,
             }
         }

@@ -1,6 +1,7 @@
 //! A call of any length, as tasks that each move a piece whenever they can.
 
 mod custom;
+mod invitations;
 mod loans;
 mod turn;
 
@@ -52,6 +53,8 @@ pub struct Progress {
     scratch: Vec<CacheLine>,
     /// Where a custom operation works.
     benches: Vec<CacheLine>,
+    /// The addresses in peers' buffers that a piece is written to.
+    places: Vec<usize>,
 }
 
 impl Progress {
@@ -92,7 +95,10 @@ impl Pipeline {
         outflows.clear();
         let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
         if job.larger_bytes() >= protocol.map_from {
-            protocol.input_location.iter().for_each(|location| links.offer(location));
+            [protocol.input_location, protocol.output_location]
+                .iter()
+                .flatten()
+                .for_each(|it| links.offer(it));
             plan.receives.iter().for_each(|port| links.take_offers(port.peer));
         }
         let window = |port: &Port| protocol.window(links, port.peer);
@@ -187,6 +193,7 @@ impl Pipeline {
         progress.open.truncate(kept);
         *is_finished = progress.open.is_empty();
         if *is_finished {
+            progress.outflows.iter().for_each(|outflow| outflow.close_invitation(links));
             operation.unsent(links, |_| *is_finished = false);
         }
         Ok(moved || *is_finished || *must_part)
@@ -227,11 +234,15 @@ impl Pipeline {
     }
 
     fn awaited_by_tasks(&self, links: &Links, mut each: impl FnMut(Rank)) {
-        for task in self.progress.open.iter().map(|&task| &self.plan.tasks[task]) {
-            let silent = task.receives.clone().filter(|&port| !self.progress.inflows[port].has_come(links));
-            let ports =
-                silent.map(|port| &self.plan.receives[port]).chain(&self.plan.sends[task.sends.clone()]);
-            ports.for_each(|port| each(port.peer));
+        let Progress { open, positions, inflows, outflows, .. } = &self.progress;
+        for (task, has_ended) in open.iter().map(|&it| (&self.plan.tasks[it], positions[it] == END)) {
+            // A task that has moved everything may still wait for some of its peers. The others may have gone on.
+            let silent = task.receives.clone().filter(|&port| {
+                if has_ended { inflows[port].owes_reply() } else { !inflows[port].has_come(links) }
+            });
+            let unserved = task.sends.clone().filter(|&port| !has_ended || !outflows[port].is_concluded());
+            silent.for_each(|port| each(self.plan.receives[port].peer));
+            unserved.for_each(|port| each(self.plan.sends[port].peer));
         }
     }
 

@@ -1,19 +1,18 @@
 //! One turn of one task: finding the piece that it can move now.
 
 use super::custom::Custom;
+use super::invitations::Delivery;
 use super::{END, Progress};
-use crate::executor::crew::Crew;
 use crate::executor::operation::{Operation, PerSource};
-use crate::executor::piece::{self, Piece};
+use crate::executor::piece::{self, Copies, Piece};
 use crate::executor::{Executor, bundle, watch};
 use crate::reduction::Rule;
 use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
 use ccl_core::{Result, Stage};
-use ccl_transport::{Arrival, INLINE_BYTES, Label, Links, Space};
+use ccl_transport::{Arrival, INLINE_BYTES, Label, Links, Outflow, Space};
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::PoisonError;
 
 /// A loan is read this many fragments at a time: enough to hide the system call.
 const LOAN_FRAGMENTS: usize = 16;
@@ -89,21 +88,29 @@ impl Turn<'_> {
             if at == 0 && !self.links.is_first(&arrival) {
                 watch::check_strays(self.executor, self.links, self.executor.peer_of(port.peer))?;
             }
+            if arrival.is_written() {
+                self.links.consume(arrival);
+                self.progress.positions[index] = END;
+                return Ok(true);
+            }
             arrivals.push(arrival.shorten(self.manifest.len()));
         }
         let mut ports = &self.plan.sends[task.sends.clone()];
         let mut most_bytes = operation.terms.protocol.fragment(self.links, ports);
-        if arrivals.first().is_some_and(Arrival::is_loan) {
+        let delivery = self.delivery(task, label);
+        if delivery == Delivery::Undecided {
+            return Ok(false);
+        } else if arrivals.first().is_some_and(Arrival::is_loan) {
             let end = end.min(at + most_bytes * LOAN_FRAGMENTS / read);
             if self.borrow(task, arrivals[0], target, (end - at) * read) {
                 self.progress.positions[index] = if end == length { END } else { end };
             }
             return Ok(true);
-        } else if self.lend(task, length * read, label) {
+        } else if delivery == Delivery::Sent && self.lend(task, length * read, label) {
             (ports, most_bytes) =
                 (&[], if task.target.is_some() { most_bytes * LOAN_FRAGMENTS } else { length * read });
-        } else if ports.is_empty() {
-            most_bytes *= usize::from(self.executor.settings.work.workers.get());
+        } else if ports.is_empty() || delivery == Delivery::Written {
+            (ports, most_bytes) = (&[], most_bytes * usize::from(self.executor.settings.work.workers.get()));
         }
         end = end.min(at + most_bytes / read.max(written));
         end = arrivals.iter().fold(end, |end, arrival| end.min(at + arrival.bytes() / read));
@@ -198,30 +205,35 @@ impl Turn<'_> {
         let (kernels, data_type, op) = (terms.kernels, job.wire_type(), job.op);
         let make_fold = || stage.map(|stage| kernels.fold(data_type, op, stage));
         let (fold, bytes, ranks) = (make_fold(), count * written, executor.topology.size());
+        let is_written = self.progress.outflows[task.sends.clone()].first().is_some_and(Outflow::is_writing);
+        let is_read_again = target != place || is_written && stage.is_some();
         let streams =
-            terms.protocol.streams && matches!(task.target, Some(Place::Output(_))) && target == place;
+            terms.protocol.streams && matches!(task.target, Some(Place::Output(_))) && !is_read_again;
         let piece =
             Piece { count, bytes, ranks, fold: fold.as_ref(), sources: &sources, target, streams, space };
         let (ports, parts) = (&self.plan.sends[task.sends.clone()], executor.tuning.parts(bytes));
         // SAFETY: each place holds the piece.
         unsafe {
-            if parts > 1 {
-                let crew = &mut *executor.member.family().crew.lock().unwrap_or_else(PoisonError::into_inner);
-                if crew.is_none() {
-                    *crew =
-                        Some(Crew::hire(&executor.settings.work, executor.tuning.is_crowded_with_workers)?);
-                }
-                crew.iter_mut().for_each(|crew| piece.share(kernels, (crew, parts), widths, &make_fold));
-            } else if arrivals.iter().any(Arrival::is_mapped) {
-                piece.write(kernels);
-                piece.keep(kernels);
-            } else {
+            if parts == 1 && !is_written && !arrivals.iter().any(Arrival::is_mapped) {
                 piece.carry(kernels, ports, label, self.links);
-                custom.finish(&piece, place);
-                return Ok(());
+            } else {
+                let mut crew = (parts > 1).then(|| executor.crew()).transpose()?;
+                let crew = crew.as_mut().and_then(|crew| crew.as_mut());
+                let fill = |addresses: &[usize]| {
+                    let copies = Copies { addresses, offset: 0, streams: terms.protocol.streams };
+                    match crew {
+                        Some(crew) => piece.share(kernels, copies, (crew, parts), widths, &make_fold),
+                        None => piece.fill(kernels, copies),
+                    }
+                };
+                if is_written {
+                    self.write_to_peers(task, at, fill)?
+                } else {
+                    fill(&[])
+                }
+                self.check_lenders(task, arrivals)?;
+                piece.send(ports, label, self.links);
             }
-            self.check_lenders(task, arrivals)?;
-            piece.send(ports, label, self.links);
             custom.finish(&piece, place);
         }
         Ok(())
