@@ -1,4 +1,4 @@
-/* One thread as all ranks, devices, and children that share with their parent. */
+/* One thread as all ranks, and devices. */
 #include "team.h"
 
 enum { RANKS = 4 };

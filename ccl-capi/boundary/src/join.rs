@@ -77,7 +77,8 @@ impl Join {
     /// A call of [`Communicator::split`] or [`Communicator::split_shared`].
     pub fn split(parent: Handle, color: Option<u32>, key: i32, options: Options) -> Result<Self> {
         Self::from_parent(parent, color.is_some(), options, move |parent| {
-            let child = parent.split(color, key)?;
+            let is_shared = parent.traits.with(options).is_shared;
+            let child = if is_shared { parent.split_shared(color, key) } else { parent.split(color, key) }?;
             child.iter().zip(options.timeout).for_each(|(child, timeout)| child.set_timeout(timeout));
             Ok(child)
         })
