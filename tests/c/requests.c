@@ -136,6 +136,23 @@ static void groups(void) {
     leave_world();
 }
 
+/* The ranks pass different counts. */
+static void a_failed_group_fails_its_requests(void) {
+    for (int is_async = 0; is_async < 2; is_async++) {
+        int32_t data[2] = {0, 0};
+        onecclRequest_t whole;
+        world = join_team();
+        OK(onecclGroupStart());
+        onecclRequest_t member = start((onecclCall_t){.send = data, .recv = data, .count = 1 + rank});
+        onecclResult_t result = is_async ? onecclGroupEndAsync(&whole) : onecclGroupEnd();
+        if (is_async && result == onecclSuccess) result = onecclWait(&whole);
+        CHECK(result == onecclInvalidUsage);
+        FAILS(onecclTest(&member), onecclInvalidUsage, "onecclTest: call 1 differs");
+        meet();
+        OK(onecclCommDestroy(world));
+    }
+}
+
 static void bad_arguments(void) {
     int32_t value = 0;
     onecclCall_t call = {.kind = (onecclCallKind_t)16};
@@ -201,6 +218,7 @@ int main(void) {
     TEAM(3, counts_are_copied);
     TEAM(3, tags_and_any_rank);
     TEAM(2, groups);
+    TEAM(2, a_failed_group_fails_its_requests);
     TEAM(1, bad_arguments);
     TEAM(2, a_fork_and_a_death);
     TEAM(2, aborting);

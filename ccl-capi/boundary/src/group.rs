@@ -36,7 +36,8 @@ struct OpenGroup {
 
 impl OpenGroup {
     fn run(mut self) -> Result {
-        self.run_joins().and(self.calls.run().map_err(Failure::from))
+        let (joined, ran) = (self.run_joins(), self.calls.run().map_err(Failure::from));
+        joined.and(if let Some(stub) = self.stub { stub.end(ran) } else { ran })
     }
 
     fn run_joins(&mut self) -> Result {
@@ -96,8 +97,8 @@ pub fn end_without_waiting(ticket: &mut Ticket) -> Result {
         }
         _ => {
             // SAFETY: The headers bind the caller to leave the buffers alone until the ticket has ended.
-            let request = unsafe { group.calls.start() }?;
-            group.stub.unwrap_or_else(Stub::new).hand_over(request, ticket)
+            let started = unsafe { group.calls.start() };
+            group.stub.unwrap_or_else(Stub::new).hand_over(started, ticket)
         }
     }
 }

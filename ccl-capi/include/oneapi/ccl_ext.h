@@ -166,7 +166,7 @@ onecclResult_t onecclReduceScatterV(const void *send, const size_t *send_counts,
 /** Starts a call, which then advances whether or not the caller waits. Its lists of counts are copied, and its buffers
  * must be left alone until the request has ended. With a NULL `request` it blocks, like the call's own function.
  *
- * Inside a group it queues the call, whose request ends with the group.
+ * Inside a group it queues the call, whose request ends with the group and has its outcome.
  */
 onecclResult_t onecclStart(const onecclCall_t *call, onecclComm_t comm, onecclRequest_t *request);
 
