@@ -18,6 +18,10 @@ typedef struct onecclComm *C;
         assert(pointer);                       \
     }
 
+#ifdef __cplusplus
+static_assert(sizeof(std::size_t) >= sizeof(std::uint32_t), "the header brings these names");
+#endif
+
 static void signatures(void) {
     TAKES(onecclCommInitRank, C *, size_t, onecclUniqueId, int)
     TAKES(onecclCommInitRankConfig, C *, size_t, onecclUniqueId, int, const onecclConfig_t *)
@@ -34,6 +38,8 @@ static void signatures(void) {
 }
 
 static void enumerators(void) {
+    assert(sizeof(struct onecclConfig) == 56 && sizeof(onecclDevComm_t) == ONECCL_DEV_COMM_WORDS * sizeof(void *));
+    assert(ONECCL_SUFFIX == 0 && ONECCL_UNDEF_FLOAT == -1);
     const R results[] = {onecclSuccess,         onecclError,           onecclSystemError,     onecclInternalError,
                          onecclInvalidArgument, onecclInvalidUsage,    onecclInProgress,      onecclFailureGPU,
                          onecclFailureCPU,      onecclAllocFailureCPU, onecclAllocFailureGPU, onecclPluginException,

@@ -138,6 +138,12 @@ static void windows() {
     ccl::comm_window_deregister(comm, window);
     INVALID("window", ccl::get_local_device_pointer(handle, 0, &found));
     ccl::mem_free(ccl::default_stream, memory);
+
+    const ccl::dev_comm_requirements needs = {1};
+    ccl::dev_comm_t for_kernels;
+    ccl::dev_comm_create(comm, &needs, &for_kernels);
+    ccl::dev_comm_destroy(comm, &for_kernels);
+    INVALID("has been ended", ccl::dev_comm_destroy(comm, &for_kernels));
 }
 
 static void bad_arguments() {

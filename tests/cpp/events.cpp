@@ -57,6 +57,24 @@ static void dependencies(bool is_grouped, size_t count) {
     CHECK(theirs == ints(count, 8));
 }
 
+/** One thread makes all of rank 0's calls before any of rank 1's, and the later ones have higher priorities. */
+static void a_dependency_on_the_same_communicator_does_not_block(size_t count) {
+    onecclComm_t handles[2];
+    CHECK(onecclCommInitAll(handles, 2, nullptr) == onecclSuccess);
+    const ccl::communicator comms[] = {ccl::communicator(handles[0]), ccl::communicator(handles[1])};
+    ints data[] = {ints(count, 1), ints(count, 1)};
+    std::vector<ccl::event> chains[2];
+    auto attr = ccl::create_operation_attr<ccl::allreduce_attr>();
+    for (int r = 0; r < 2; r++) {
+        for (size_t step = 0; step < 4; step++) {
+            attr.set<ccl::operation_attr_id::priority>(step);
+            int* const buffer = data[r].data();
+            chains[r].push_back(ccl::allreduce(buffer, buffer, count, ccl::reduction::sum, comms[r], attr, chains[r]));
+        }
+    }
+    for (int r = 0; r < 2; r++) chains[r].back().wait(), CHECK(data[r] == ints(count, 16));
+}
+
 /** Events are dropped, waited for too early, or kept, and the two APIs share the group. */
 static void groups() {
     ints mine(large, me), theirs(large), small = tabulate(200, [](int i) { return i + me; });
@@ -84,6 +102,16 @@ static void splitting() {
     else INVALID("comm is NULL", ccl::barrier(child));
 }
 
+static void splitting_with_options() {
+    onecclConfig_t config = ONECCL_CONFIG_INITIALIZER;
+    config.splitShare = 1;
+    const ccl::communicator parent = comm.split(0, 0), child = parent.split(0, 0, config);
+    check_works(child);
+    ccl::barrier(side).wait();
+    CHECK(onecclCommAbort(child.get_native()) == onecclSuccess);
+    THROWS(exception, "aborted", ccl::barrier(parent).wait());
+}
+
 /** The ranks pass different counts. */
 static void failures(bool is_dropped) {
     const ccl::communicator doomed = ccl::preview::create_communicator();
@@ -102,13 +130,23 @@ static void failures(bool is_dropped) {
     ccl::barrier(side).wait();
 }
 
+static void unordered_calls_are_refused() {
+    const auto attr = ccl::create_operation_attr<ccl::barrier_attr>(ccl::attr_val<ccl::operation_attr_id::match_id>("a"));
+    THROWS(unsupported, "CCL_UNORDERED_COLL", ccl::barrier(comm, attr));
+    check_works(comm);
+}
+
 int main() {
+    setenv("CCL_UNORDERED_COLL", "1", 1);
     CHECK(comm.size() == 2);
     starting_does_not_wait();
     dropping_waits();
     for (const bool is_grouped : {false, true}) dependencies(is_grouped, 3), dependencies(is_grouped, large);
+    for (const size_t count : {size_t(1), large}) a_dependency_on_the_same_communicator_does_not_block(count);
     groups();
     splitting();
+    splitting_with_options();
     failures(false);
     failures(true);
+    unordered_calls_are_refused();
 }

@@ -17,6 +17,8 @@ static_assert(code_of<int64_t>() == 6 && code_of<long long>() == 6 && code_of<si
 static_assert(code_of<ccl::float16>() == 8 && code_of<float>() == 9 && code_of<double>() == 10, "");
 static_assert(code_of<ccl::bfloat16>() == 11 && sizeof(ccl::bfloat16) == 2 && sizeof(ccl::float16) == 2, "");
 static_assert(!ccl::is_native_type_supported<void>() && !ccl::is_native_type_supported<bool>(), "");
+static_assert(is_same<ccl::type_info<ccl::datatype::uint16>::native_type, uint16_t>::value, "");
+static_assert(ccl::native_type_info<double>::name()[5] == '6' && ccl::is_native_type_supported<float*>(), "");
 static_assert(int(ccl::reduction::min) == 2 && int(ccl::reduction::max) == 3 && int(ccl::reduction::custom) == 5, "");
 static_assert(tuple_size<ccl::kvs::address_type>::value == 256, "");
 static_assert(is_same<oneapi::ccl::v1::string, ccl::string_class>::value, "");

@@ -56,6 +56,7 @@ static void values(const std::shared_ptr<ccl::kvs>& store) {
     store->set(std::to_string(me), value_of(me));
     for (int rank = 0; rank < 3; rank++) CHECK(store->get(std::to_string(rank)) == value_of(rank));
     check_works(ccl::preview::create_communicator(3, store));
+    check_works(ccl::preview::create_communicatorsExt(3, std::vector<ccl::device>(1), ccl::create_context(), store)[0]);
 }
 
 static void bad_arguments(const std::shared_ptr<ccl::kvs>& store) {

@@ -9,6 +9,8 @@
 #include "communicator.hpp"
 #include "event.hpp"
 
+#include <cstdlib>
+
 namespace ccl {
 namespace detail {
 
@@ -57,6 +59,7 @@ public:
         const size_t priority = attr.get<operation_attr_id::priority>();
         raw_.kind = kind;
         raw_.priority = priority > UINT_MAX ? UINT_MAX : static_cast<uint32_t>(priority);
+        if (!attr.get<operation_attr_id::match_id>().empty() && ordered_on()) refuse_unordered();
         for (const event& dependency : deps) follow(dependency);
     }
 
@@ -125,10 +128,24 @@ private:
     /** Null for a send or receive. */
     onecclComm_t ordered_on() const { return raw_.kind < onecclCallSend ? comm_.get_native() : nullptr; }
 
+    /** Such a program counts on `match_id` to pair calls that it makes in any order, and would get wrong results. */
+    void refuse_unordered() const {
+        static const char* const setting = std::getenv("CCL_UNORDERED_COLL");
+        static const bool is_unordered = setting && std::atoi(setting) != 0;
+        if (!is_unordered) return;
+        throw unsupported("ccl", function_,
+                          "CCL_UNORDERED_COLL is set, but calls are paired by their order and not by match_id: "
+                          "make them in one order on all ranks and unset it, or use a communicator for each match_id");
+    }
+
     void follow(const event& dependency) {
+        // Its communicator keeps the order, so this thread is free to go on, or to drive other ranks.
+        if (ordered_on() && dependency.state_.ordered_on == ordered_on() && dependency.state_.request.pending) {
+            must_keep_order_ = true;
+            return;
+        }
         if (dependency.has_ended(onecclWait, function_)) return;
         // It is queued in an open group.
-        if (ordered_on() && dependency.state_.ordered_on == ordered_on()) return;
         check(onecclGroupFlush(), function_);
         if (!dependency.has_ended(onecclWait, function_)) {
             refuse("deps has an event of another thread's open group");
@@ -138,11 +155,17 @@ private:
     event submit(onecclDataType_t type) {
         raw_.datatype = type;
         event started;
+        if (must_keep_order_) {
+            // A group's calls overtake none, whatever their priority.
+            started = start_several([](call& it) { it.start_raw(nullptr); });
+        } else {
+            start_raw(is_synchronous() ? nullptr : &started.state_.request);
+        }
         started.state_.ordered_on = ordered_on();
-        onecclRequest_t* request = is_synchronous() ? nullptr : &started.state_.request;
-        check(onecclStart(&raw_, comm_.get_native(), request), function_);
         return started;
     }
+
+    void start_raw(onecclRequest_t* request) { check(onecclStart(&raw_, comm_.get_native(), request), function_); }
 
     event start_custom(reduction op, reduction_fn fold, const builtin_type* type) {
         size_of(dtype_, function_);
@@ -179,6 +202,7 @@ private:
     const operation_options& attr_;
     onecclCall_t raw_ = onecclCall_t();
     datatype dtype_ = datatype::uint8;
+    bool must_keep_order_ = false;
 };
 
 }  // namespace detail

@@ -64,7 +64,14 @@ public:
     /** Joins the ranks that pass the same `color`, ordered by `key` and then by rank. All ranks call it.
      * With ONECCL_SPLIT_NOCOLOR the result has size 0, and takes no calls. */
     communicator split(int color, int key, bool = false) const {
-        onecclConfig_t config = ONECCL_CONFIG_INITIALIZER;
+        const onecclConfig_t defaults = ONECCL_CONFIG_INITIALIZER;
+        return split(color, key, defaults);
+    }
+
+    /** With options of the C API, such as `splitShare`. It always waits for the other ranks. */
+    communicator split(int color, int key, onecclConfig_t config) const {
+        config.size = sizeof config;  // The copy has lost any extension.
+        config.blocking = 1;
         onecclComm_t child = nullptr;
         detail::check(onecclCommSplit(handle_, color, key, &child, &config), "split_communicator");
         return child ? communicator(child) : communicator();

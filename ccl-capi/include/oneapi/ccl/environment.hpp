@@ -177,6 +177,10 @@ inline vector_class<communicator> create_communicators(int size, const vector_cl
     return meeting.join(meeting.draw(devices.size()));
 }
 
+template <class... Arguments> vector_class<communicator> create_communicatorsExt(Arguments&&... arguments) {
+    return preview::create_communicators(std::forward<Arguments>(arguments)...);
+}
+
 inline communicator create_communicator(int size, shared_ptr_class<kvs_interface> store,
                                         const comm_attr& = default_comm_attr) {
     return std::move(preview::create_communicators(size, vector_class<device>(1), context(), store)[0]);

@@ -55,7 +55,7 @@ private:
 
     struct state {
         onecclRequest_t request;
-        /** For a collective, its communicator: in a group, later collectives of that one follow it. */
+        /** For a collective, its communicator: later collectives of that one follow it. */
         onecclComm_t ordered_on;
         bool has_failed;
     };

@@ -11,6 +11,8 @@
 namespace ccl {
 
 using window_t = onecclWindow_t;
+using dev_comm_t = onecclDevComm_t;
+using dev_comm_requirements = onecclDevCommRequirements_t;
 
 inline void mem_alloc(const stream&, size_t bytes, void** memory) {
     detail::check(onecclMemAlloc(memory, bytes), "mem_alloc");
@@ -59,6 +61,14 @@ inline window comm_window_register(const communicator& comm, void* buffer, size_
 }
 
 inline void comm_window_deregister(const communicator&, window& it) { it = window(); }
+
+inline void dev_comm_create(const communicator& comm, const dev_comm_requirements* needs, dev_comm_t* made) {
+    detail::check(onecclDevCommCreate(comm.get_native(), needs, made), "dev_comm_create");
+}
+
+inline void dev_comm_destroy(const communicator& comm, const dev_comm_t* made) {
+    detail::check(onecclDevCommDestroy(comm.get_native(), made), "dev_comm_destroy");
+}
 
 namespace detail {
 

@@ -70,6 +70,11 @@ struct maybe_unused {
     ~maybe_unused() {}
 };
 
+struct unsupported_type {
+    static constexpr bool is_class = false;
+    static constexpr bool is_supported = false;
+};
+
 template <class T, datatype Type> struct supported_type {
     using native_type = T;
     using ccl_type = std::integral_constant<datatype, Type>;
@@ -86,24 +91,50 @@ constexpr datatype integer_type(size_t bytes, bool is_signed) {
     return static_cast<datatype>((bytes == 1 ? 0 : bytes == 2 ? 2 : bytes == 4 ? 4 : 6) + !is_signed);
 }
 
-template <class T, bool = std::is_integral<T>::value && !std::is_same<T, bool>::value> struct type_info {
-    static constexpr bool is_class = false;
-    static constexpr bool is_supported = false;
-};
-template <class T> struct type_info<T, true> : supported_type<T, integer_type(sizeof(T), std::is_signed<T>::value)> {
+}  // namespace detail
+
+/** Its `native_type` stands for `Type`, if `is_supported`. */
+template <datatype Type> struct type_info : detail::unsupported_type {};
+
+#define CCL_RS_TYPE(dtype, T)                                                                    \
+    template <> struct type_info<datatype::dtype> : detail::supported_type<T, datatype::dtype> { \
+        static constexpr const char* name() { return #dtype; }                                   \
+    }
+CCL_RS_TYPE(int8, std::int8_t);
+CCL_RS_TYPE(uint8, std::uint8_t);
+CCL_RS_TYPE(int16, std::int16_t);
+CCL_RS_TYPE(uint16, std::uint16_t);
+CCL_RS_TYPE(int32, std::int32_t);
+CCL_RS_TYPE(uint32, std::uint32_t);
+CCL_RS_TYPE(int64, std::int64_t);
+CCL_RS_TYPE(uint64, std::uint64_t);
+CCL_RS_TYPE(float16, float16);
+CCL_RS_TYPE(float32, float);
+CCL_RS_TYPE(float64, double);
+CCL_RS_TYPE(bfloat16, bfloat16);
+#undef CCL_RS_TYPE
+
+namespace detail {
+
+template <class T, bool = std::is_integral<T>::value && !std::is_same<T, bool>::value>
+struct info_of : unsupported_type {};
+template <class T> struct info_of<T, true> : type_info<integer_type(sizeof(T), std::is_signed<T>::value)> {
     static_assert(sizeof(T) <= 8, "integers have at most 64 bits");
 };
-template <> struct type_info<float16> : supported_type<float16, datatype::float16> {};
-template <> struct type_info<bfloat16> : supported_type<bfloat16, datatype::bfloat16> {};
-template <> struct type_info<float> : supported_type<float, datatype::float32> {};
-template <> struct type_info<double> : supported_type<double, datatype::float64> {};
+template <> struct info_of<float16> : type_info<datatype::float16> {};
+template <> struct info_of<bfloat16> : type_info<datatype::bfloat16> {};
+template <> struct info_of<float> : type_info<datatype::float32> {};
+template <> struct info_of<double> : type_info<datatype::float64> {};
 
 }  // namespace detail
 
 /** Its `dtype` stands for T, if `is_supported`. */
-template <class T> struct native_type_info : detail::type_info<typename std::remove_cv<T>::type> {};
+template <class T> struct native_type_info : detail::info_of<typename std::remove_cv<T>::type> {};
 
-template <class T> constexpr bool is_native_type_supported() { return native_type_info<T>::is_supported; }
+/** T may be a pointer to such a type too. */
+template <class T> constexpr bool is_native_type_supported() {
+    return native_type_info<typename std::remove_pointer<T>::type>::is_supported;
+}
 
 /** The version of the library that is loaded. */
 inline library_version get_library_version() {

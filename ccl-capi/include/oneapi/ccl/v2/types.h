@@ -10,10 +10,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __cplusplus
+/* Programs written for oneCCL use these without including them. */
+extern "C++" {
+#include <cstddef>
+#include <cstdint>
+}
+#endif
+
 /** The release of oneCCL whose interface this is. */
 #define ONECCL_MAJOR 2022
 #define ONECCL_MINOR 2
 #define ONECCL_PATCH 0
+#define ONECCL_SUFFIX 0
 #define ONECCL_VERSION_CODE 20220200
 
 /** A release as one number, to compare with ONECCL_VERSION_CODE or with what onecclGetVersion() gives. */
@@ -124,7 +133,7 @@ typedef enum {
 #undef CCL_RS_BITS
 
 /** A communicator's options. Start from ONECCL_CONFIG_INITIALIZER, and leave the first three fields alone. */
-typedef struct {
+typedef struct onecclConfig {
     size_t size;
     unsigned int magic;
     unsigned int version;
@@ -147,6 +156,7 @@ typedef struct {
 /** The values that leave an option at its default. */
 #define ONECCL_CONFIG_UNDEF_INT INT_MIN
 #define ONECCL_CONFIG_UNDEF_PTR NULL
+#define ONECCL_UNDEF_FLOAT (-1.0f)
 
 #define ONECCL_CONFIG_INITIALIZER                                                                             \
     {                                                                                                         \
@@ -164,8 +174,9 @@ typedef int onecclWindowFlags_t;
 #define ONECCL_WINDOW_COLL_SYMMETRIC 1
 
 /** A communicator for use inside GPU kernels. */
+#define ONECCL_DEV_COMM_WORDS 8
 typedef struct {
-    void *opaque[8];
+    void *opaque[ONECCL_DEV_COMM_WORDS];
 } onecclDevComm_t;
 
 /** What kernels need of an onecclDevComm_t. */
