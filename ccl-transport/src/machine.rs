@@ -140,6 +140,18 @@ pub fn bind_to(cpus: impl IntoIterator<Item = usize>) -> std::io::Result<()> {
     Ok(sched_setaffinity(None, &set)?)
 }
 
+/// Keeps the calling thread, which must be one of the library's own, from taking the core of a thread that wakes it.
+pub fn give_way() {
+    // SAFETY: the parameters outlive the call. A refusal only costs speed.
+    unsafe {
+        if libc::sched_getscheduler(0) == libc::SCHED_OTHER {
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 });
+        }
+    }
+    // Being started was such a waking.
+    std::thread::yield_now();
+}
+
 fn cpu_folder(cpu: usize) -> PathBuf {
     format!("/sys/devices/system/cpu/cpu{cpu}").into()
 }

@@ -64,6 +64,8 @@ pub fn spawn(
     let bound = move || {
         // The CPU was allowed at joining. If it has been taken away since, any other will do.
         cpu.into_iter().for_each(|cpu| _ = machine::bind_to([cpu]));
+        // Or else starting a call could take as long as the call.
+        machine::give_way();
         work()
     };
     spawn_masked("ccl-worker", bound).map_err(|error| Error::system("start a worker", error))
