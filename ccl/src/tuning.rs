@@ -26,7 +26,8 @@ pub struct Tuning {
     cache_share: usize,
     /// By collective.
     lend_from: Vec<usize>,
-    map_from: usize,
+    /// The same in the heap, where its receivers only copy or answer it, and where they only fold it.
+    map_from: [usize; 2],
     /// The most bytes in a call that is fused with others, and in a message of such calls.
     pub most_fused_bytes: usize,
     pub most_bundle_bytes: usize,
@@ -67,6 +68,12 @@ struct Pace {
 }
 
 impl Protocol {
+    /// Whether the call is long enough to use the heap, if a rank has its buffers there.
+    #[inline]
+    pub fn may_map(&self) -> bool {
+        self.map_from != usize::MAX
+    }
+
     /// The most bytes in one message to all of `ports`, or in one step of a task that sends to none.
     #[inline]
     pub fn fragment(&self, links: &Links, ports: &[Port]) -> usize {
@@ -125,7 +132,8 @@ impl Tuning {
                 .clamp(REMOTE_WINDOW / 8, REMOTE_WINDOW),
             cache_share: caches.last * last_caches / machine.ranks,
             lend_from: Collective::ALL.iter().map(lend_from).collect(),
-            map_from: topology.caches().l1 / 2,
+            // A loan costs a reply. A fold that reads a slot has made one copy too, so it takes longer to gain that back.
+            map_from: [topology.caches().l1 / 2, 2 * topology.caches().l1],
             // Packing and unpacking are two more copies, which must take less than a message does.
             most_fused_bytes: if links.network().is_some() {
                 16 << 10
@@ -151,16 +159,18 @@ impl Tuning {
         if self.workers == 1 { 1 } else { (bytes / self.least_part).min(self.workers) }
     }
 
-    pub fn may_lend_mapped(&self, job: &Job) -> bool {
-        job.larger_bytes() >= self.map_from(job)
+    /// Whether a job that has been divided may have a block that is worth lending from the heap.
+    fn may_lend_mapped(&self, job: &Job, algorithm: Algorithm) -> bool {
+        let longest = |region: &Region| if region.starts.is_empty() { region.block } else { region.total };
+        longest(&job.input).max(longest(&job.output)) * job.width >= self.map_from(job, algorithm)
     }
 
-    /// A send that would not have waited for its receiver must not do so because of where its buffer lies.
-    fn map_from(&self, job: &Job) -> usize {
-        if job.collective.is_point_to_point() {
-            self.slot_bytes * self.window_fragments + 1
-        } else {
-            self.map_from
+    fn map_from(&self, job: &Job, algorithm: Algorithm) -> usize {
+        match job.collective {
+            // One that would not have waited for its receiver must not do so because of where its buffer lies.
+            Collective::Send | Collective::Recv => self.slot_bytes * self.window_fragments + 1,
+            Collective::Allreduce if algorithm == Algorithm::Blockwise => self.map_from[0],
+            collective => self.map_from[usize::from(collective.reduces())],
         }
     }
 
@@ -177,18 +187,15 @@ impl Tuning {
         let has_few_peers = job.collective.is_point_to_point()
             || matches!(job.collective, Collective::Allreduce | Collective::Reduce | Collective::Broadcast);
         let remote_window = if has_few_peers { REMOTE_WINDOW } else { self.shared_remote_window };
-        let is_lendable = heap::is_in_use()
-            && self.may_lend_mapped(job)
-            && !matches!(job.rule(), Some(Rule::PremulSum(..)));
-        let locate = |region: &Region| {
-            (is_lendable && region.total > 0).then(|| heap::locate(region.base, region.total * width))?
-        };
-        let (input_location, output_location) = (locate(&job.input), locate(&job.output));
+        let is_long = self.may_lend_mapped(job, algorithm);
+        let is_lendable = is_long && !matches!(job.rule(), Some(Rule::PremulSum(..)));
+        let buffers = [&job.input, &job.output].map(|it| (it.base.cast_const(), it.total * width));
+        let [input_location, output_location] = if is_lendable { heap::locate(buffers) } else { [None; 2] };
         let may_invite = job.custom.is_none()
             && (algorithm == Algorithm::Flat
                 || algorithm == Algorithm::Blockwise && job.collective.reduces());
         Protocol {
-            map_from: self.map_from(job),
+            map_from: if is_long { self.map_from(job, algorithm) } else { usize::MAX },
             uses_heap: input_location.or(output_location).is_some(),
             output_location: output_location.filter(|_| may_invite),
             input_location,

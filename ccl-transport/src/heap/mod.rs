@@ -149,14 +149,18 @@ pub fn is_in_use() -> bool {
     BLOCKS.load(Relaxed) != 0
 }
 
-/// Where the `bytes` at `start` lie, if all are in this process's heap.
-pub fn locate(start: *const u8, bytes: usize) -> Option<Location> {
-    is_in_use().then_some(())?;
+/// Where each buffer lies, given as a start and bytes, if it is wholly in this process's heap and not empty.
+pub fn locate<const N: usize>(buffers: [(*const u8, usize); N]) -> [Option<Location>; N] {
+    if !is_in_use() {
+        return [None; N];
+    }
     let arenas = HEAP.get().read().unwrap_or_else(PoisonError::into_inner);
-    arenas.iter().enumerate().find_map(|(arena, it)| {
-        let mapping = &it.as_ref().filter(|it| !it.is_withdrawn)?.mapping;
-        let offset = start.addr().wrapping_sub(mapping.start().addr());
-        mapping.at(offset, bytes).map(|_| Location { card: mapping.card(), arena, offset })
+    buffers.map(|(start, bytes)| {
+        arenas.iter().enumerate().find_map(|(arena, it)| {
+            let mapping = &it.as_ref().filter(|it| bytes > 0 && !it.is_withdrawn)?.mapping;
+            let offset = start.addr().wrapping_sub(mapping.start().addr());
+            mapping.at(offset, bytes).map(|_| Location { card: mapping.card(), arena, offset })
+        })
     })
 }
 

@@ -43,7 +43,7 @@ pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
         sweep
     };
     let guard = FailOnPanic(awaited.clone(), PhantomData);
-    let mut last = sweep(&|it| until == Until::Polled && it.drivers.load(Relaxed) == 0, false);
+    let mut last = sweep(&|it| until != Until::Relieved && it.drivers.load(Relaxed) == 0, false);
     if last.is_unfinished && until != Until::Polled {
         let _driving = Driving::begin(awaited.clone(), until);
         let deadline = if let Until::Waited(time) = until { Instant::now().checked_add(time) } else { None };

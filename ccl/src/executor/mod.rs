@@ -259,7 +259,7 @@ impl Executor {
             Start::Stopped(_, finished) => Some(finished),
             _ if job.custom.is_some() || job.tag != 0 || terms.protocol.uses_heap => Some(0),
             Start::Called(call) if self.direct.as_ref().is_none_or(|direct| !direct.takes(&job)) => {
-                run_straight(state.recipes.remember(call, &job, &self.tuning), self.patience)
+                run_straight(state.recipes.remember(call, &job, terms.protocol.may_map()), self.patience)
             }
             Start::Called(_) => run_straight(&mut state.recipes.spare, self.patience),
             Start::Queued(_) => run_straight(&mut state.recipes.spare, Patience::None),

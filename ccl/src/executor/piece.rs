@@ -29,10 +29,17 @@ pub struct Piece<'a> {
 /// The places in peers' buffers that get a piece's result too.
 #[derive(Clone, Copy)]
 pub struct Copies<'a> {
-    pub addresses: &'a [usize],
+    addresses: &'a [usize],
     /// How far after each of them the piece starts.
-    pub offset: usize,
-    pub streams: bool,
+    offset: usize,
+    streams: bool,
+}
+
+impl<'a> Copies<'a> {
+    #[inline]
+    pub fn new(addresses: &'a [usize], streams: bool) -> Self {
+        Self { addresses, offset: 0, streams }
+    }
 }
 
 /// Room for `bytes` of a result. If it can, the result takes the place of `reusable`, which is already in this
@@ -121,27 +128,36 @@ impl Piece<'_> {
 
     /// Fills the target of a copy, unless the network has done so.
     #[inline(always)]
-    unsafe fn keep(&self, kernels: Kernels) {
+    pub unsafe fn keep(&self, kernels: Kernels) {
         if self.fold.is_none() && !self.target.is_null() && self.sources[0] != self.target {
             // SAFETY: the caller vouches for the ranges.
             unsafe { kernels.copy(self.sources[0], only(self.target, self.streams), self.bytes) };
         }
     }
 
-    /// All but the sending. A fold that has `copies` must have a target.
+    /// Makes the copies, of a result that has been written. A fold must have a target.
     #[inline]
-    pub unsafe fn fill(&self, kernels: Kernels, copies: Copies) {
+    pub unsafe fn spread(&self, kernels: Kernels, copies: Copies) {
         let result = if self.fold.is_some() { self.target.cast_const() } else { self.sources[0] };
-        // SAFETY: the terms are the same, and hold for the copies too.
-        unsafe {
-            self.write(kernels);
-            for to in copies.addresses.iter().map(|&it| with_exposed_provenance_mut(it + copies.offset)) {
+        for to in copies.addresses.iter().map(|&it| with_exposed_provenance_mut(it + copies.offset)) {
+            // SAFETY: the terms hold for the copies too.
+            unsafe {
                 if copies.streams {
                     kernels.copy(result, only(to, true), self.bytes)
                 } else {
                     kernels.stage(result, to, self.bytes)
                 }
             }
+        }
+    }
+
+    /// All but the sending.
+    #[inline]
+    pub unsafe fn fill(&self, kernels: Kernels, copies: Copies) {
+        // SAFETY: the terms are the same.
+        unsafe {
+            self.write(kernels);
+            self.spread(kernels, copies);
             self.keep(kernels);
         }
     }

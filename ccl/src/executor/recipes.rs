@@ -3,7 +3,6 @@
 use super::straight::{Bases, Recipe};
 use crate::call::{Call, Lengths};
 use crate::job::Job;
-use crate::tuning::Tuning;
 use ccl_core::Rank;
 use ccl_device::cpu::Kernels;
 use ccl_transport::heap;
@@ -92,7 +91,7 @@ impl Recipes {
     }
 
     /// The place for the recipe of `job`, which `call` was checked into. The caller must compile it.
-    pub fn remember(&mut self, call: &Call, job: &Job, tuning: &Tuning) -> &mut Recipe {
+    pub fn remember(&mut self, call: &Call, job: &Job, is_lendable: bool) -> &mut Recipe {
         if job.collective.is_uneven() {
             return &mut self.spare;
         }
@@ -102,12 +101,12 @@ impl Recipes {
         entry.offsets = [input - call.input.addr(), output - call.output.addr()];
         entry.bytes = [job.input.total, job.output.total].map(|total| total * job.data_type.size());
         entry.shift = job.in_place.then_some(output.wrapping_sub(input));
-        entry.is_lendable = tuning.may_lend_mapped(job);
+        entry.is_lendable = is_lendable;
         &mut entry.recipe
     }
 }
 
 #[inline(never)]
 fn is_in_heap(call: &Call) -> bool {
-    [call.input, call.output].iter().any(|&start| heap::locate(start, 0).is_some())
+    heap::locate([(call.input, 1), (call.output, 1)]).iter().any(Option::is_some)
 }

@@ -94,7 +94,7 @@ impl Pipeline {
         inflows.clear();
         outflows.clear();
         let (operation, Terms { channel, protocol, .. }) = (Operation { job: &job, terms: &terms }, terms);
-        if job.larger_bytes() >= protocol.map_from {
+        if protocol.may_map() {
             [protocol.input_location, protocol.output_location]
                 .iter()
                 .flatten()

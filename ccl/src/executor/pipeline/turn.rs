@@ -216,15 +216,28 @@ impl Turn<'_> {
         unsafe {
             if parts == 1 && !is_written && !arrivals.iter().any(Arrival::is_mapped) {
                 piece.carry(kernels, ports, label, self.links);
+            } else if parts == 1 && arrivals.is_empty() && stage.is_none() {
+                self.write_to_peers(task, at, |addresses| {
+                    piece.spread(kernels, Copies::new(addresses, terms.protocol.streams))
+                })?;
+                // They need not wait for the local copy.
+                if end == job.block(task.extent).1 {
+                    let flows = &mut self.progress.outflows[task.sends.clone()];
+                    flows.iter_mut().for_each(|flow| _ = flow.conclude(self.links));
+                }
+                piece.keep(kernels);
             } else {
                 let mut crew = (parts > 1).then(|| executor.crew()).transpose()?;
                 let crew = crew.as_mut().and_then(|crew| crew.as_mut());
-                let fill = |addresses: &[usize]| {
-                    let copies = Copies { addresses, offset: 0, streams: terms.protocol.streams };
-                    match crew {
-                        Some(crew) => piece.share(kernels, copies, (crew, parts), widths, &make_fold),
-                        None => piece.fill(kernels, copies),
-                    }
+                let fill = |addresses: &[usize]| match crew {
+                    Some(crew) => piece.share(
+                        kernels,
+                        Copies::new(addresses, terms.protocol.streams),
+                        (crew, parts),
+                        widths,
+                        &make_fold,
+                    ),
+                    None => piece.fill(kernels, Copies::new(addresses, terms.protocol.streams)),
                 };
                 if is_written {
                     self.write_to_peers(task, at, fill)?
