@@ -20,6 +20,31 @@ struct folder : ccl::kvs_interface {
     }
 };
 
+/** One that gives nothing for a key that is not set yet, as oneCCL's own does. */
+struct impatient_folder : folder {
+    ccl::vector_class<char> get(const ccl::string_class& key) override {
+        return std::ifstream(key) ? folder::get(key) : ccl::vector_class<char>();
+    }
+};
+
+/** The others first find no posting, and then the one that an earlier object left. */
+static void rank_0_comes_late() {
+    for (int round = 0; round < 2; round++) {
+        const auto store = std::make_shared<impatient_folder>();
+        if (me == 0) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        check_works(ccl::create_communicator(3, me, store));
+    }
+}
+
+static void rank_0_never_comes() {
+    struct empty : folder {
+        ccl::vector_class<char> get(const ccl::string_class&) override { return {}; }
+    };
+    setenv("CCL_TIMEOUT", "0.02", 1);
+    THROWS(exception, "timed out waiting for rank 0", ccl::create_communicator(2, 1, std::make_shared<empty>()));
+    unsetenv("CCL_TIMEOUT");
+}
+
 static std::shared_ptr<ccl::kvs> by_address(folder& files) {
     ccl::kvs::address_type address;
     if (me != 0) {
@@ -72,6 +97,8 @@ static void bad_arguments(const std::shared_ptr<ccl::kvs>& store) {
 
 int main(int, char** arguments) {
     me = std::atoi(arguments[1]);
+    rank_0_never_comes();
+    rank_0_comes_late();
     const auto files = std::make_shared<folder>();
     several_communicators(files);
 

@@ -6,10 +6,7 @@
 #ifndef CCL_RS_ONEAPI_CCL_ENVIRONMENT_HPP
 #define CCL_RS_ONEAPI_CCL_ENVIRONMENT_HPP
 
-#include "communicator.hpp"
-#include "kvs.hpp"
-
-#include <cstdlib>
+#include "rendezvous.hpp"
 
 namespace ccl {
 
@@ -17,104 +14,6 @@ namespace ccl {
 inline void init(const init_attr& = default_init_attr) {}
 
 namespace detail {
-
-/** Rank 0 posts the size and id of each communicator under the next number. Every other rank reads the postings in
- * turn, and passes over those of communicators that are too small to have it. */
-class rendezvous {
-public:
-    rendezvous(const shared_ptr_class<kvs_interface>& store, int size) : store_(store.get()), size_(size) {
-        if (!store) refuse("kvs is null");
-        if (size < 1) refuse(text("size is ", size, ", but must be above 0"));
-    }
-
-    /** Gives a communicator for each of `ranks`, in their order. */
-    vector_class<communicator> join(const vector_class<int>& ranks) {
-        std::map<int, onecclUniqueId> ids;
-        for (const int rank : ranks) {
-            if (rank < 0 || rank >= size_) refuse(text("rank is ", rank, ", but the ranks are 0 to ", size_ - 1));
-            if (ids.count(rank)) refuse(text("rank is ", rank, " for two devices"));
-            ids[rank];
-        }
-        for (auto& it : ids) it.second = it.first == 0 ? post() : await(it.first);
-
-        vector_class<onecclComm_t> handles(ranks.size());
-        onecclResult_t result = onecclGroupStart();
-        for (size_t i = 0; i < ranks.size() && result == onecclSuccess; i++) {
-            result = onecclCommInitRank(&handles[i], static_cast<size_t>(size_), ids[ranks[i]], ranks[i]);
-        }
-        try {
-            check(result, function());
-            check(onecclGroupFlush(), function());
-        } catch (...) {
-            for (const onecclComm_t handle : handles) onecclCommDestroy(handle);
-            onecclGroupEnd();
-            throw;
-        }
-        onecclGroupEnd();
-        vector_class<communicator> communicators;
-        for (const onecclComm_t handle : handles) communicators.push_back(communicator(handle));
-        return communicators;
-    }
-
-    /** Ranks for this process, in the order in which processes ask. */
-    vector_class<int> draw(size_t count) {
-        if (!store_->counts_everywhere()) throw unsupported("ccl", function(), "only ccl::kvs can give out ranks");
-        vector_class<int> ranks(count);
-        for (int& rank : ranks) {
-            rank = static_cast<int>(store_->count(key("drawn", size_)) % static_cast<uint64_t>(size_));
-        }
-        return ranks;
-    }
-
-private:
-    /** The bytes of an id that are not zero. */
-    enum { id_bytes = 128 };
-
-    static const char* function() { return "create_communicator"; }
-
-    [[noreturn]] static void refuse(const string& cause) { throw invalid_argument("ccl", function(), cause); }
-
-    /** A program's own store may pass on to a ccl::kvs that is also used directly, so the two have different keys. */
-    template <class Number> string key(const char* kind, Number number) const {
-        return text(store_->counts_everywhere() ? "ccl_rs_" : "ccl_rs_own_", kind, "_", number);
-    }
-
-    string next_posting(int rank) { return key("id_from_rank_0", store_->count(key("read", rank))); }
-
-    onecclUniqueId post() {
-        onecclUniqueId id;
-        check(onecclGetUniqueId(&id), function());
-        // Text, because some stores carry nothing else.
-        string posting;
-        for (int i = 0; i < id_bytes; i++) {
-            const int byte = static_cast<unsigned char>(id.data[i]);
-            for (const int digit : {byte / 16, byte % 16}) posting.push_back(static_cast<char>('a' + digit));
-        }
-        posting += text(size_);
-        store_->set(next_posting(0), vector_class<char>(posting.begin(), posting.end()));
-        return id;
-    }
-
-    onecclUniqueId await(int rank) {
-        for (;;) {
-            const string name = next_posting(rank);
-            vector_class<char> posting = store_->get(name);
-            if (posting.size() <= 2 * id_bytes) {
-                throw exception("ccl", function(), text("kvs->get(\"", name, "\") did not wait for what rank 0 sets"));
-            }
-            posting.push_back('\0');
-            if (std::strtol(&posting[2 * id_bytes], nullptr, 10) <= rank) continue;
-            onecclUniqueId id = onecclUniqueId();
-            for (size_t i = 0; i < id_bytes; i++) {
-                id.data[i] = static_cast<char>((posting[2 * i] - 'a') * 16 + (posting[2 * i + 1] - 'a'));
-            }
-            return id;
-        }
-    }
-
-    kvs_interface* store_;
-    int size_;
-};
 
 template <class Pairs> vector_class<int> ranks_of(const Pairs& devices) {
     vector_class<int> ranks;

@@ -16,13 +16,13 @@ namespace detail {
 class rendezvous;
 }
 
-/** A store that all ranks reach. A program may subclass it, with one object in each process for one store. */
+/** A store that all ranks reach. A program may subclass it. */
 class CCL_API kvs_interface {
 public:
     kvs_interface() : tally_(std::make_shared<tally>()) {}
     virtual ~kvs_interface() = default;
 
-    /** Waits until `key` has been set. */
+    /** Waits until `key` has been set. A program's own may give nothing instead, and is then asked again. */
     virtual vector_class<char> get(const string_class& key) = 0;
 
     virtual void set(const string_class& key, const vector_class<char>& data) = 0;
