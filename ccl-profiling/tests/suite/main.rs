@@ -6,6 +6,7 @@ mod files;
 mod links;
 mod simulator;
 mod timeline;
+mod versions;
 
 use ccl_profiling::{Merge, Report, Trace};
 use serde_json::Value;
