@@ -108,7 +108,7 @@ impl Trace {
     }
 
     /// How many ranks take part in a call.
-    fn expected_at(&self, call: u32) -> usize {
+    pub(crate) fn expected_at(&self, call: u32) -> usize {
         if self.kind_of(call).is_message() { 2 } else { self.member_of(call).about.size as usize }
     }
 

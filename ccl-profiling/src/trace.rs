@@ -90,6 +90,7 @@ pub struct Kind {
 pub struct Call {
     pub start: Time,
     pub end: Time,
+    /// Counted from 1, as in the library's errors.
     pub sequence: u64,
     pub bytes: u64,
     pub kind: u32,

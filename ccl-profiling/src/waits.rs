@@ -7,6 +7,9 @@ use crate::format::Flags;
 use crate::meetings::Needs;
 use crate::trace::{Time, Trace};
 
+/// The cause of a call that never finished because a rank never came.
+const IN_VAIN: u32 = u32::MAX;
+
 /// Each call's cause, or the call itself if it waited for nobody.
 pub struct Waits<'a> {
     pub trace: &'a Trace,
@@ -24,17 +27,23 @@ impl<'a> Waits<'a> {
                     causes[call as usize] = find_cause(trace, call, source, &arrivals);
                 }
             }
+            if meeting.len() < trace.expected_at(meeting[0]) {
+                let is_stuck =
+                    |&&call: &&u32| trace.kind_of(call).flags.intersects(Flags::FAILED | Flags::UNFINISHED);
+                meeting.iter().filter(is_stuck).for_each(|&call| causes[call as usize] = IN_VAIN);
+            }
         }
         Self { trace, causes }
     }
 
     pub fn cause(&self, call: u32) -> Option<u32> {
-        Some(self.causes[call as usize]).filter(|&cause| cause != call)
+        Some(self.causes[call as usize]).filter(|&cause| cause != call && cause != IN_VAIN)
     }
 
     pub fn ready(&self, call: u32) -> Time {
+        let (cause, end) = (self.causes[call as usize], self.trace.call(call).end);
         // Only a clock's error, or a failure, puts the cause after the end.
-        self.trace.start_of(self.causes[call as usize]).min(self.trace.call(call).end)
+        if cause == IN_VAIN { end } else { self.trace.start_of(cause).min(end) }
     }
 
     /// When the last of a meeting's calls stopped waiting.

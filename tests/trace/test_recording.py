@@ -19,18 +19,18 @@ class Calls(TraceCase):
         keys = ["bytes", "sequence", "mode", "root", "peer", "tag"]
         found = [(it["name"], *(it["args"][key] for key in keys if key in it["args"])) for it in calls]
         expected = [
-            ("allreduce", 1, 0),
             ("allreduce", 1, 1),
-            ("broadcast", 1 << 20, 2, 1),
-            ("allreduce", 2, 3, "queued"),
-            ("allreduce", 3, 4, "fused"),
-            ("allreduce", 4, 5, "fused"),
-            ("allgather", 6, 6, "queued"),
-            ("send", 5, 0, "queued", 0),
-            ("recv", 5, 0, "queued", 0),
-            ("recv", 7, 0, 0, 8),
-            ("recv", 7, 0, 0, 9),
+            ("allreduce", 1, 2),
+            ("broadcast", 1 << 20, 3, 1),
+            ("allreduce", 2, 4, "queued"),
+            ("allreduce", 3, 5, "fused"),
+            ("allreduce", 4, 6, "fused"),
+            ("allgather", 6, 7, "queued"),
+            ("send", 5, 1, "queued", 0),
+            ("recv", 5, 1, "queued", 0),
             ("recv", 7, 1, 0, 8),
+            ("recv", 7, 1, 0, 9),
+            ("recv", 7, 2, 0, 8),
         ]
         self.assertCountEqual(found, expected)
         self.assertEqual({(it["args"]["communicator"], it["args"]["transport"]) for it in calls}, {(1, "shm")})
@@ -44,7 +44,7 @@ class Calls(TraceCase):
         self.trace(2, "gpu", {"LD_LIBRARY_PATH": self.scratch})
         calls = [it["args"] for it in named(self.events(), "allreduce") if it["pid"] == 0]
         found = [(it["sequence"], it["bytes"], it["transport"]) for it in calls]
-        self.assertEqual(found, [(number, 400, "gpu") for number in range(3)])
+        self.assertEqual(found, [(number, 400, "gpu") for number in [1, 2, 3]])
         self.assertIn("Of 6 calls on GPUs only the enqueueing is known", self.text())
 
     def test_from_c(self) -> None:
@@ -59,7 +59,7 @@ class Calls(TraceCase):
         output(BUILT / "examples/spans", self.scratch / "spans.json")
         ends = [it for it in named(json.loads((self.scratch / "spans.json").read_text()), "allreduce") if it["ph"] == "E"]
         found = sorted((int(it["args"]["sequence"]), int(it["args"]["bytes"])) for it in ends)
-        self.assertEqual(found, [(number // 2, 4 << 16) for number in range(20)])
+        self.assertEqual(found, [(1 + number // 2, 4 << 16) for number in range(20)])
 
 
 class Endings(TraceCase):
@@ -98,7 +98,7 @@ class Files(TraceCase):
         report = self.report()
         self.assertEqual(report["calls"] + report["lost_events"], calls + 1)
         self.assertRegex(report["caveats"][0], r"^Lost \d+ events of rank 0")
-        self.assertEqual(named(self.events(), "allreduce")[-1]["args"]["sequence"], calls - 1)
+        self.assertEqual(named(self.events(), "allreduce")[-1]["args"]["sequence"], calls)
 
     def check_warns_once(self, ended: subprocess.CompletedProcess[str], words: str) -> None:
         self.assertEqual(ended.returncode, 0, ended)

@@ -105,7 +105,8 @@ impl<'a> Reader<'a> {
     }
 
     fn add_call(&mut self, member: u32, record: &format::Call, thread: u32) -> Option<()> {
-        let format::Call { sequence, bytes, collective, algorithm, flags, peer, tag, awaited, .. } = *record;
+        let format::Call { bytes, collective, algorithm, flags, peer, tag, awaited, .. } = *record;
+        let sequence = record.sequence.wrapping_add(1);
         let (start, end) =
             (self.time(record.start)?, self.time(record.end).filter(|_| record.start <= record.end)?);
         let key = (member, [collective, algorithm], flags, [peer, awaited]);

@@ -20,10 +20,6 @@ use torch::Profile;
 
 /// A shorter wait gets no slice and no arrow, and shows only in its call's arguments.
 const LEAST_DRAWN_WAIT: Time = 5_000;
-/// Above every id of a real process or thread, because viewers take equal ids for the same thing.
-const FIRST_ID: u64 = 10_000_000;
-/// How many ids each rank has for its tracks.
-const TRACKS: u64 = 100_000;
 
 /// A trace and PyTorch's profiles of the same run, ready to be written as one timeline.
 pub struct Merge<'a> {
@@ -88,8 +84,7 @@ impl<'a> Canvas<'a> {
 /// One of a rank's tracks: its calls' lanes come first, and then its ranges'. A viewer shows a process's id, so that is
 /// the rank's number, and sorts by it.
 fn track(trace: &Trace, rank: usize, lane: usize) -> Track {
-    let number = trace.ranks[rank].number as u64;
-    Track { process: number, thread: FIRST_ID + number * TRACKS + lane as u64 % TRACKS }
+    Track { process: trace.ranks[rank].number as u64, thread: 1 + lane as u64 }
 }
 
 struct Painter<'a> {

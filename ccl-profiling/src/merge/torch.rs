@@ -4,7 +4,7 @@
 //! long, so it is read twice and never held: once for whose it is, and once to copy it.
 
 use super::events::Track;
-use super::{Canvas, FIRST_ID, TRACKS, track};
+use super::{Canvas, track};
 use crate::trace::{Time, Trace};
 use ccl_core::{Error, Result};
 use flate2::read::MultiGzDecoder;
@@ -17,6 +17,9 @@ use std::path::{Path, PathBuf};
 
 /// A profile that lies further than this outside the job is of another run.
 const MOST_APART: Time = 3600 * 1_000_000_000;
+
+/// Above the ids of the ranks and their own tracks.
+const FIRST_ID: u64 = 100_000;
 
 type Event = Map<String, Value>;
 
@@ -95,12 +98,14 @@ impl Profile {
                 return Ok(());
             }
             if !processes.contains_key(&place[0]) {
-                let process = FIRST_ID / 2 + (index * 64 + processes.len()) as u64;
+                let process = FIRST_ID + (index * 64 + processes.len()) as u64;
                 canvas.events.name_process(process, &format!("rank {number}, GPU {}", place[0]), number)?;
                 processes.insert(place[0].clone(), process);
             }
-            let (process, next) = (processes[&place[0]], own.thread + TRACKS / 2 + threads.len() as u64);
-            let track = *threads.entry(place).or_insert(Track { process, thread: next });
+            let process = processes[&place[0]];
+            let track = *threads
+                .entry(place)
+                .or_insert_with(|| Track { process, thread: FIRST_ID + canvas.events.new_id() });
             if let Some(id) = event.get_mut("id") {
                 *id = (*ids.entry(id.take()).or_insert_with(|| canvas.events.new_id())).into();
             }

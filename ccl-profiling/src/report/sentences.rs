@@ -59,10 +59,10 @@ impl Report {
             findings.push(trouble(headline, vec![detail]));
         }
         if !self.unfinished.is_empty() {
-            findings.push(trouble(
-                "Some calls did not finish.".into(),
-                self.unfinished.iter().map(stuck).collect(),
-            ));
+            findings.insert(
+                0,
+                trouble("Some calls did not finish.".into(), self.unfinished.iter().map(stuck).collect()),
+            );
         }
         findings
     }
@@ -121,7 +121,11 @@ impl Report {
         let (headline, details) = match self.calls - self.gpu_calls {
             0 => ("There are no calls on host memory to judge by.", Vec::new()),
             _ => (
-                "No rank holds the job back.",
+                if self.unfinished.is_empty() {
+                    "No rank holds the job back."
+                } else {
+                    "Apart from that, no rank holds the job back."
+                },
                 vec![format!(
                     "On average a rank waits for others {waiting} of the time, and moves data {moving}."
                 )],

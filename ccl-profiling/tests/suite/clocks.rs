@@ -29,7 +29,7 @@ fn stated_bound(drifts: [f64; 4], reads_clocks: bool) -> f64 {
     let mut errors = vec![Vec::new(); starts.len()];
     for call in named(&events, "allreduce") {
         let [step, rank] = [&call["args"]["sequence"], &call["pid"]].map(|it| it.as_u64().unwrap() as usize);
-        errors[step].push(call["ts"].as_f64().unwrap() - starts[step][rank] * (1.0 + drifts[0]));
+        errors[step - 1].push(call["ts"].as_f64().unwrap() - starts[step - 1][rank] * (1.0 + drifts[0]));
     }
     for errors in errors {
         assert!(

@@ -37,7 +37,7 @@ fn a_full_file_keeps_the_latest_calls_and_counts_the_rest() {
     let report = report(&trace);
     assert_eq!(report["calls"].as_u64().unwrap() + report["lost_events"].as_u64().unwrap(), 10_000);
     assert!(trace.caveats()[0].starts_with("Lost ") && report["stragglers"] == json!([1]), "{report}");
-    assert_eq!(named(&timeline(&trace), "allreduce").filter(|it| it["args"]["sequence"] == 4999).count(), 2);
+    assert_eq!(named(&timeline(&trace), "allreduce").filter(|it| it["args"]["sequence"] == 5000).count(), 2);
 }
 
 #[test]

@@ -26,8 +26,8 @@ fn waiting_is_apart_from_moving_and_arrows_come_from_the_late_rank() {
     let events = timeline(&load(job().path()));
     let processes = Vec::from_iter(named(&events, "process_name").map(|it| &it["args"]["name"]));
     assert_eq!(processes, ["rank 0 (host0, pid 100)", "rank 1 (host0, pid 101)", "rank 2 (host0, pid 102)"]);
-    let call = named(&events, "allreduce").find(|it| it["pid"] == 2 && it["args"]["sequence"] == 1).unwrap();
-    let arguments = json!({"communicator": 1, "algorithm": "flat", "transport": "shm", "sequence": 1, "bytes": BYTES,
+    let call = named(&events, "allreduce").find(|it| it["pid"] == 2 && it["args"]["sequence"] == 2).unwrap();
+    let arguments = json!({"communicator": 1, "algorithm": "flat", "transport": "shm", "sequence": 2, "bytes": BYTES,
         "wait_us": 10000.0, "move_us": 1000.0});
     assert_eq!((&call["ts"], &call["dur"], &call["args"]), (&json!(32000.0), &json!(11000.0), &arguments));
     assert_eq!(
@@ -44,7 +44,7 @@ fn a_part_has_only_its_own_calls() {
     let events = events(Merge::new(&trace, &[]).unwrap().between(time(50), time(90)));
     assert_eq!(
         Vec::from_iter(named(&events, "allreduce").map(|it| &it["args"]["sequence"])),
-        [2, 2, 2, 3, 3, 3]
+        [3, 3, 3, 4, 4, 4]
     );
 }
 

@@ -127,6 +127,6 @@ fn span(collective: Collective) -> Span {
 
 #[cold]
 fn describe(span: &Span, Facts { number, bytes, algorithm, peer, .. }: Facts, has_peer: bool) {
-    span.record("sequence", number).record("bytes", bytes).record("algorithm", display(algorithm));
+    span.record("sequence", number + 1).record("bytes", bytes).record("algorithm", display(algorithm));
     span.record("peer", has_peer.then_some(peer));
 }
