@@ -1,4 +1,4 @@
-//! The layout of a trace file, which `docs/tracing.md` also describes.
+//! The layout of a trace file, which `docs/tracing-format.md` also describes.
 //!
 //! Every later release must open the files of every earlier one. So a number here never changes its meaning, and the
 //! format grows only by new kinds of record, new words at a record's end, new flags and new keys in the notes. Readers
@@ -97,6 +97,8 @@ pub struct Call {
     pub awaited: u32,
     /// For how long, or 0.
     pub stalled: u64,
+    /// For how long after its start the program did other things, and didn't wait for it.
+    pub overlapped: u64,
 }
 
 bitflags::bitflags! {

@@ -97,6 +97,14 @@ pub struct Call {
     pub tag: u32,
     pub queued: f32,
     pub stalled: f32,
+    pub overlapped: f32,
+}
+
+impl Call {
+    /// From when its rank waited for it to end.
+    pub fn attended(&self) -> Time {
+        self.start.saturating_add(self.overlapped as Time).min(self.end)
+    }
 }
 
 pub struct UserRange {

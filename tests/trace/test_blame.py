@@ -24,6 +24,12 @@ class Stragglers(TraceCase):
         self.trace(4, "chain 20")
         self.assertIn(2, self.check_blames([3])["held_up"])
 
+    def test_through_communicators_that_share_links(self) -> None:
+        self.trace_across(self.build_hosts(2) * 2, "shared-chain 20")
+        report = self.check_blames([3])
+        self.assertEqual([it["ranks"] for it in report["communicators"]], [[0, 1, 2, 3], [3, 2], [2, 1, 0]])
+        self.assertIn(2, report["held_up"])
+
     def test_among_threads(self) -> None:
         output(JOB, "threads", 20, env={"CCL_TRACE": self.folder})
         self.check_blames([3])
@@ -33,6 +39,14 @@ class Stragglers(TraceCase):
 
     def test_with_asynchronous_calls(self) -> None:
         self.trace(3, "overlap 1")
+        self.check_blames([1])
+
+    def test_where_ranks_poll(self) -> None:
+        self.trace(3, "poll 2")
+        self.check_blames([2])
+
+    def test_in_a_pipeline(self) -> None:
+        self.trace(4, "pipeline 1")
         self.check_blames([1])
 
     def test_after_shrinking_and_growing(self) -> None:
@@ -48,7 +62,13 @@ class Balance(TraceCase):
                 self.folder = self.scratch / job
                 self.trace(ranks, job)
                 self.check_blames([])
-                self.assertIn("No rank holds the job back.", self.text())
+                self.assertIn("no rank holds the job back.", self.text().lower())
+
+    def test_lateness_that_nobody_feels(self) -> None:
+        self.trace(3, "hidden")
+        self.assertEqual(self.check_blames([])["underworked"], [])
+        calls = [it["args"] for it in named(self.events(), "allreduce") if it["pid"] == 0]
+        self.assertGreater(sum(it.get("overlapped_us", 0) for it in calls), 100_000)
 
 
 class Links(TraceCase):

@@ -4,10 +4,11 @@ import json
 import os
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lab import wait_until
+from lab import DEADLINE, wait_until
 from traced import BUILT, CCL, JOB, TraceCase, execute, named, output
 
 
@@ -55,6 +56,11 @@ class Calls(TraceCase):
         self.assertEqual(times, sorted(times))
         self.assertEqual(self.report()["caveats"], [])
 
+    def test_from_cpp(self) -> None:
+        output(CCL, "run", "-n", 3, "--", BUILT / "traced-cpp", env={"CCL_TRACE": self.folder})
+        (calls,) = self.check_blames([1])["lateness"][0]["late_in"]
+        self.assertEqual((calls["collective"], calls["bytes"]), ("allreduce", 20))
+
     def test_as_spans(self) -> None:
         output(BUILT / "examples/spans", self.scratch / "spans.json")
         ends = [it for it in named(json.loads((self.scratch / "spans.json").read_text()), "allreduce") if it["ph"] == "E"]
@@ -79,6 +85,11 @@ class Endings(TraceCase):
             wait_until("the running job's trace shows it", is_stuck)
             launcher.send_signal(signal.SIGKILL)
         self.assertEqual([it["absent"] for it in self.report()["unfinished"]], [[2]])
+
+    def test_a_call_that_fails_with_its_sibling(self) -> None:
+        self.assertEqual(self.launch(2, "siblings").returncode, 0)
+        (call,) = named(self.events(), "allreduce")
+        self.assertEqual((call["args"]["communicator"], call["args"]["outcome"]), (2, "failed"))
 
     def test_forked_children(self) -> None:
         self.trace(2, "fork")
@@ -148,6 +159,15 @@ class Files(TraceCase):
             list(pool.map(self.trace, [2, 3], ["flood 100", "flood 200"]))
         self.assertCountEqual([self.report("--job", job)["calls"] for job in [1, 2]], [200, 600])
         self.assertIn("holds 2 jobs", execute(CCL, "trace", "report", self.folder).stderr)
+
+    def test_a_long_merge_shows_progress(self) -> None:
+        self.trace(1, "flood 50000")
+        command = list(map(str, [CCL, "trace", "merge", self.folder, "-o", "/dev/stdout"]))
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as merge:
+            assert merge.stdout
+            merge.stdout.read(1)
+            time.sleep(1.1)  # The full pipe holds it up.
+            self.assertRegex(merge.communicate(timeout=DEADLINE)[1], r"^ccl: writing, \d+%\n")
 
     def test_bad_arguments(self) -> None:
         self.trace(1, "flood 1")

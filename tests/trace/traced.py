@@ -63,14 +63,14 @@ class TraceCase(unittest.TestCase):
             host.run("mount", "--bind", host.folder / "boot_id", "/proc/sys/kernel/random/boot_id").success()
         return hosts
 
-    def trace_across(self, hosts: Sequence[Host], job: str) -> None:
-        """Runs a rank on each of these. Each host's clock is 1000 seconds ahead of the one before."""
+    def trace_across(self, hosts: Sequence[Host], job: str | Sequence[Word]) -> None:
+        """Runs a rank of job.rs, or of a command, on each of these. Each host's clock is 1000 seconds ahead of the one before."""
         meeting: Variables = {"MASTER_ADDR": "host0", "MASTER_PORT": 29500, "CCL_SECRET": "the lab's"}
         env: Variables = {"CCL_TRACE": self.folder, "WORLD_SIZE": len(hosts), **meeting}
-        jobs = []
+        jobs, command = [], [JOB, *job.split()] if isinstance(job, str) else job
         for rank, host in enumerate(hosts):
             skew = ["unshare", "--time", f"--monotonic={1000 * int(host.name.removeprefix('host'))}"]
-            jobs.append(host.start(*skew, JOB, *job.split(), env={**env, "RANK": rank}))
+            jobs.append(host.start(*skew, *command, env={**env, "RANK": rank}))
         self.assertEqual([job.finish().success() for job in jobs], [""] * len(jobs))
 
     def report(self, *options: Word) -> Json:

@@ -138,9 +138,11 @@ impl Court<'_> {
             let surcharge = charge * part(extra.waiting) / spent.waiting;
             self.surcharges.add(trace.ranks[rank].calls.clone(), own_waits, surcharge);
         }
-        let delay = part(extra.own) * (lateness.end - lateness.start) as f64;
-        self.heat.add(Layer::Fault, rank, lateness.clone(), part(extra.own));
-        self.heat.add(Layer::Late, rank, lateness, 1.0);
+        // The early rank may have been busy, or in an earlier call, for a part of the lateness.
+        let felt = self.ledger.covered_wait(victim, early as usize).start.min(lateness.end)..lateness.end;
+        let delay = part(extra.own) * (felt.end - felt.start) as f64;
+        self.heat.add(Layer::Fault, rank, felt.clone(), part(extra.own));
+        self.heat.add(Layer::Late, rank, felt, 1.0);
         if delay >= LEAST_DELAY + LEAST_DELAY_SHARE * usual.own {
             *account.victims.entry(victim).or_default() += charge * part(extra.own);
             let bytes = trace.call(late).bytes;

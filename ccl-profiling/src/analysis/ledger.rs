@@ -1,7 +1,8 @@
 //! What a rank did between any two moments.
 //!
 //! A rank's calls may overlap, and no moment must count twice. So each call *covers* only its time after the end of
-//! the call before it. Time that no call covers is the rank's own.
+//! the call before it, and an asynchronous one only while the rank waits for it. Time that no call covers is the rank's
+//! own.
 
 use super::share;
 use crate::trace::{Time, Trace};
@@ -63,7 +64,7 @@ impl<'a> Ledger<'a> {
     pub fn covered_wait(&self, rank: usize, call: usize) -> Range<Time> {
         let is_first = call == self.trace.ranks[rank].calls.start;
         let free = if is_first { Time::MIN } else { self.trace.calls[call - 1].end };
-        let start = self.trace.calls[call].start.max(free).max(self.trace.window.start);
+        let start = self.trace.calls[call].attended().max(free).max(self.trace.window.start);
         start..self.waits.ready(call as u32).max(start)
     }
 

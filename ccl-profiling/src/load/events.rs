@@ -129,11 +129,12 @@ impl<'a> Reader<'a> {
         if self.last_caller.replace(thread) != Some(thread) {
             self.threads.entry(thread).or_insert(self.trace.members[member].rank);
         }
-        let (queued, stalled) = (record.queued as f32, record.stalled as f32);
-        let call = Call { start, end, sequence, bytes, kind, tag, queued, stalled };
+        let [queued, stalled, overlapped] =
+            [record.queued, record.stalled, record.overlapped].map(|it| it as f32);
+        let call = Call { start, end, sequence, bytes, kind, tag, queued, stalled, overlapped };
         if flags.contains(Flags::UNFINISHED) {
             let latest = self.unfinished.entry((member, start, sequence)).or_insert(call);
-            latest.end = latest.end.max(end);
+            *latest = std::cmp::max_by_key(*latest, call, |it| it.end);
         } else {
             self.trace.calls.push(call);
         }
@@ -158,7 +159,8 @@ impl<'a> Reader<'a> {
         let rank_of = |call: &Call| members[kinds[call.kind as usize].member].rank;
         let (own, mut first) = (&mut calls[self.first_call..], self.first_call);
         own.sort_unstable_by_key(|call| (rank_of(call), call.end, call.sequence));
-        for run in own.chunk_by(|a, b| rank_of(a) == rank_of(b)) {
+        for run in own.chunk_by_mut(|a, b| rank_of(a) == rank_of(b)) {
+            trim_overlaps(run);
             ranks[rank_of(&run[0])].calls = first..first + run.len();
             first += run.len();
         }
@@ -176,5 +178,15 @@ impl<'a> Reader<'a> {
             let rank = self.threads.get(&range.thread).copied().unwrap_or(members[0].rank);
             self.trace.ranks[rank].ranges.push(range);
         }
+    }
+}
+
+/// A rank that waits in one communicator does nothing that could overlap a call in another. `calls` are one rank's, in
+/// the order of their ends.
+fn trim_overlaps(calls: &mut [Call]) {
+    let mut waits_from = Time::MAX;
+    for call in calls.iter_mut().rev() {
+        call.overlapped = call.overlapped.min(waits_from.saturating_sub(call.start).max(0) as f32);
+        waits_from = waits_from.min(call.attended());
     }
 }

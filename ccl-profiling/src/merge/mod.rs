@@ -174,6 +174,9 @@ impl<'a> Painter<'a> {
         if call.queued > 0.0 {
             events.raw(r#","queued_us":"#).time(call.queued as Time);
         }
+        if call.overlapped > 0.0 {
+            events.raw(r#","overlapped_us":"#).time(call.attended() - call.start);
+        }
         if call.tag != 0 {
             events.raw(r#","tag":"#).number(call.tag.into());
         }

@@ -29,6 +29,8 @@ impl Report {
         progress("measuring links", 0.0);
         let inspector = Inspector::new(&waits);
         let is_on_gpu = |call: &&Call| trace.kinds[call.kind as usize].flags.contains(Flags::ENQUEUED);
+        let named = BTreeSet::from_iter(&stragglers);
+        let others = (0..accounts.len()).filter(|rank| !named.contains(rank));
         let mut report = Self {
             program: trace.process_of(0).about.program.clone(),
             stragglers: trace.numbers(stragglers.iter().copied()),
@@ -48,8 +50,10 @@ impl Report {
                 .map(|it| (it.assumed_drift() * 1e6).round())
                 .fold(0.0, f64::max),
             lateness: stragglers.iter().map(|&rank| lateness(trace, &judge, rank, &accounts[rank])).collect(),
-            held_up: trace
-                .numbers(judge.messengers().filter(|it| !stragglers.is_empty() && !stragglers.contains(it))),
+            held_up: trace.numbers(judge.messengers().filter(|it| !named.is_empty() && !named.contains(it))),
+            taking_turns_seconds: Some(others.map(|rank| judge.cost(rank)).sum())
+                .filter(|&cost| judge.is_notable(cost) && underworked.is_empty())
+                .map(seconds),
             underworked: trace.numbers(underworked),
             short_of_cores: starvation(trace, &judge),
             slow_links: slow_links(trace, &inspector, &judge),

@@ -33,6 +33,8 @@ pub struct Report {
     lateness: Vec<Lateness>,
     held_up: Vec<usize>,
     underworked: Vec<usize>,
+    /// What the lateness of ranks that are no stragglers costs, if that is notable.
+    taking_turns_seconds: Option<f64>,
     short_of_cores: Option<Starvation>,
     slow_links: Vec<SlowLink>,
     unfinished: Vec<Unfinished>,

@@ -49,9 +49,7 @@ impl Report {
             findings
                 .push(trouble(format!("The work is uneven: most ranks have more than {ranks}."), Vec::new()));
         }
-        if findings.is_empty() {
-            findings.push(self.all_clear());
-        }
+        let is_clear = findings.is_empty();
         if let Some(starvation) = &self.short_of_cores {
             let detail =
                 format!("Ready to run, but pushed aside by other threads: {}.", list(&starvation.ranks));
@@ -59,10 +57,11 @@ impl Report {
             findings.push(trouble(headline, vec![detail]));
         }
         if !self.unfinished.is_empty() {
-            findings.insert(
-                0,
-                trouble("Some calls did not finish.".into(), self.unfinished.iter().map(stuck).collect()),
-            );
+            let details = self.unfinished.iter().map(stuck).collect();
+            findings.insert(0, trouble("Some calls did not finish.".into(), details));
+        }
+        if is_clear {
+            findings.push(self.all_clear(findings.is_empty()));
         }
         findings
     }
@@ -113,25 +112,27 @@ impl Report {
         )
     }
 
-    fn all_clear(&self) -> Finding {
+    fn all_clear(&self, is_alone: bool) -> Finding {
+        let clear =
+            |headline: &str, details| Finding { headline: headline.into(), details, is_trouble: false };
+        if self.calls == self.gpu_calls {
+            return clear("There are no calls on host memory to judge by.", Vec::new());
+        }
         let mean = |time: fn(&super::RankRow) -> f64| {
             percent(share(self.ranks.iter().map(time).sum::<f64>() / self.ranks.len() as f64, self.seconds))
         };
         let (waiting, moving) = (mean(|rank| rank.waiting_seconds), mean(|rank| rank.moving_seconds));
-        let (headline, details) = match self.calls - self.gpu_calls {
-            0 => ("There are no calls on host memory to judge by.", Vec::new()),
-            _ => (
-                if self.unfinished.is_empty() {
-                    "No rank holds the job back."
-                } else {
-                    "Apart from that, no rank holds the job back."
-                },
-                vec![format!(
-                    "On average a rank waits for others {waiting} of the time, and moves data {moving}."
-                )],
-            ),
+        let usual =
+            format!("On average a rank waits for others {waiting} of the time, and moves data {moving}.");
+        let turns = self
+            .taking_turns_seconds
+            .map(|cost| format!("Ranks take turns at being late, which {}.", self.cost(cost)));
+        let headline = if is_alone {
+            "No rank holds the job back."
+        } else {
+            "Apart from that, no rank holds the job back."
         };
-        Finding { headline: headline.into(), details, is_trouble: false }
+        clear(headline, turns.into_iter().chain([usual]).collect())
     }
 
     /// What limits the findings.

@@ -85,9 +85,9 @@ fn records_and_words_of_a_later_release_are_skipped() {
     let file = &small_job(folder.path(), 20)[1];
     let before = report(&load(folder.path()));
     let mut bytes = fs::read(file).unwrap();
-    // The first call gets its three optional words and two unknown ones, and a record of an unknown kind follows it.
-    bytes[CALLS + 8 + 2] += 5;
-    let added = [0, 0, 0, u64::MAX, u64::MAX, 1 << 16 | 999, u64::MAX];
+    // The first call gets its four optional words and two unknown ones, and a record of an unknown kind follows it.
+    bytes[CALLS + 8 + 2] += 6;
+    let added = [0, 0, 0, 0, u64::MAX, u64::MAX, 1 << 16 | 999, u64::MAX];
     bytes.splice(CALLS + 56..CALLS + 56, added.iter().flat_map(|word| word.to_le_bytes()));
     fs::write(file, &bytes[..bytes.len() - size_of_val(&added)]).unwrap();
     assert_eq!(report(&load(folder.path())), before);

@@ -43,6 +43,7 @@ pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
         sweep
     };
     let guard = FailOnPanic(awaited.clone(), PhantomData);
+    let visits = super::traced::visit(awaited.clone(), until);
     let mut last = sweep(&|it| until != Until::Relieved && it.drivers.load(Relaxed) == 0, false);
     if last.is_unfinished && until != Until::Polled {
         let _driving = Driving::begin(awaited.clone(), until);
@@ -73,6 +74,7 @@ pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
         }
     }
     std::mem::forget(guard);
+    visits.into_iter().for_each(|visit| visit.end(!last.is_unfinished));
     last.failure.filter(|_| !last.is_unfinished).map_or(Ok(!last.is_unfinished), Err)
 }
 

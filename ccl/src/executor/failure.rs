@@ -140,12 +140,12 @@ impl Executor {
     }
 
     fn end_with(&self, error: Error, report: impl FnOnce(&Error)) -> Error {
+        self.trace_failure();
         match self.lock() {
             Ok(mut state) => {
                 self.roster.post_failure(&error);
                 state.common.links.withdraw_invitations(|| self.roster.call_roll(TICK / 20));
                 report(&error);
-                state.queue.trace_failure(self);
                 state.common.failure = Some((error.clone(), self.roster.context()));
                 error
             }

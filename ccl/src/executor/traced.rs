@@ -1,10 +1,11 @@
 //! Telling the tracer of an executor's calls. Nothing here runs unless that is on.
 
+use super::drive::Awaited;
 use super::queue::Work;
-use super::{Executor, Mode, Ticket};
+use super::{Executor, Mode, Ticket, Until};
 use crate::Call;
 use crate::job::Job;
-use crate::trace::{Entry, Facts, Flags, Joining, Membership, Tracer, now};
+use crate::trace::{Entry, Facts, Flags, Joining, Membership, Tracer, Visit, now};
 use ccl_core::{Algorithm, Collective, Result};
 
 impl Executor {
@@ -31,6 +32,7 @@ impl Executor {
 
     #[inline(never)]
     pub(super) fn submit_traced(&self, call: &Call, mode: Mode) -> Result<Option<Ticket>> {
+        self.tracer.attention.note_start();
         self.submit_as(
             call,
             mode,
@@ -40,6 +42,7 @@ impl Executor {
 
     #[cold]
     pub(super) fn trace_batch(&self, works: &mut [Work]) {
+        self.tracer.attention.note_start();
         let time = self.tracer.pulse();
         let entry = |collective| Entry::new(collective, Flags::QUEUED, time);
         for work in works {
@@ -62,6 +65,21 @@ impl Executor {
     pub fn trace_end(&self, entry: &mut Entry, has_succeeded: bool) {
         if has_succeeded { self.tracer.finish(entry, &self.roster, now()) } else { self.tracer.fail(entry) }
     }
+
+    /// Records the running calls as failed, also where it was another communicator of the family that failed.
+    #[cold]
+    pub(super) fn trace_failure(&self) {
+        if self.tracer.is_on() && !self.roster.is_forked() {
+            self.member.lock().queue.trace_failure(self);
+        }
+    }
+}
+
+/// Tells the tracers that are on that the program waits for calls, or tests them.
+#[inline(always)]
+pub fn visit<'a>(awaited: impl Awaited<'a>, until: Until) -> Vec<Visit<'a>> {
+    let traced = awaited.filter(|(executor, _)| executor.tracer.is_on() && until != Until::Relieved);
+    traced.filter_map(|(executor, _)| executor.tracer.attention.visit(until == Until::Polled)).collect()
 }
 
 impl Job {

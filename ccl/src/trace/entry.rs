@@ -1,6 +1,7 @@
 //! A traced call, from its making to its end.
 
 use super::Facts;
+use super::attention::Attention;
 use ccl_core::{Collective, Rank};
 use ccl_profiling::record::{Call, Flags};
 use tracing::field::{Empty, display};
@@ -8,6 +9,8 @@ use tracing::{Span, debug_span};
 
 /// A call is first recorded as unfinished after so many nanoseconds, and again whenever its age has doubled.
 const LONG_CALL: u64 = 100_000_000;
+/// A caller that is back within so many nanoseconds has not been away.
+const LEAST_OVERLAP: u64 = 50_000;
 
 pub struct Entry {
     collective: Collective,
@@ -82,9 +85,12 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub(super) fn record(&mut self, end: u64, fate: Flags) -> Call {
+    pub(super) fn record(&mut self, end: u64, fate: Flags, attention: &Attention) -> Call {
         let (awaited, stalled) = self.history.as_mut().and_then(|it| it.longest_stall(end)).unwrap_or((0, 0));
-        Call { end, flags: self.call.flags | fate, awaited: awaited as u32, stalled, ..self.call }
+        let back = self.call.flags.contains(Flags::QUEUED).then(|| attention.since().unwrap_or(end));
+        let away = back.map(|back| back.min(end).saturating_sub(self.call.start));
+        let overlapped = away.filter(|&away| away >= LEAST_OVERLAP).unwrap_or(0);
+        Call { end, flags: self.call.flags | fate, awaited: awaited as u32, stalled, overlapped, ..self.call }
     }
 }
 

@@ -15,12 +15,14 @@
 //!
 //! With or without that, each call is a span of the `tracing` crate, with the target `ccl` and the level `DEBUG`.
 
+mod attention;
 mod entry;
 mod file;
 mod tracer;
 
 pub use ccl_profiling::{Folder, Job, Merge, Progress, Report, Trace};
 
+pub(crate) use attention::Visit;
 pub(crate) use ccl_profiling::record::{Flags, now};
 pub(crate) use entry::Entry;
 pub(crate) use tracer::{Facts, Joining, Membership, Tracer};

@@ -1,5 +1,6 @@
 //! Following one rank's calls on one communicator, for the trace file and for `tracing`.
 
+use super::attention::Attention;
 use super::entry::Entry;
 use super::file;
 use crate::log::Log;
@@ -21,6 +22,7 @@ const MOST_COUNTERS: usize = 1 << 16;
 #[derive(Default)]
 pub struct Tracer {
     seat: Option<Seat>,
+    pub attention: Attention,
     /// For the calls that the executor doesn't count as a reader needs: tagged messages, and those on a GPU.
     counters: Mutex<HashMap<Series, u64>>,
 }
@@ -100,7 +102,7 @@ impl Tracer {
         if transports.contains(Flags::NETWORK) {
             seat.read_clocks(roster, joined);
         }
-        Self { seat: Some(seat), counters: Mutex::default() }
+        Self { seat: Some(seat), ..Self::default() }
     }
 
     /// Whether anything wants to hear of calls. It is one branch for the caller.
@@ -151,7 +153,7 @@ impl Tracer {
     pub fn finish(&self, entry: &mut Entry, roster: &Roster, time: u64) {
         let Some(seat) = &self.seat else { return };
         file::write(seat.file, |writer| {
-            writer.call(seat.member, &entry.record(time, Flags::empty()));
+            writer.call(seat.member, &entry.record(time, Flags::empty(), &self.attention));
             writer.pulse(seat.member, time, true);
         });
         if time >= seat.next_clock_reading.load(Relaxed) {
@@ -175,7 +177,7 @@ impl Tracer {
     fn note(&self, entry: &mut Entry, time: u64, fate: Flags) {
         let Some(seat) = &self.seat else { return };
         file::write(seat.file, |writer| {
-            writer.call(seat.member, &entry.record(time, fate));
+            writer.call(seat.member, &entry.record(time, fate, &self.attention));
             writer.flush();
         });
     }

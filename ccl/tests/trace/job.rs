@@ -1,5 +1,7 @@
 //! The jobs that `tests/trace` traces. The first argument names one, and the others are its numbers.
 
+mod drawn;
+
 use ccl::trace::range;
 use ccl::{ANY_RANK, Call, Collective, Communicator, DataType, Group, Op, Result, Shape, UniqueId};
 use std::hint::black_box;
@@ -10,7 +12,7 @@ fn main() -> Result<()> {
     let words = Vec::from_iter(env::args().skip(1));
     let numbers = Vec::from_iter(words[1..].iter().map(|word| word.parse::<usize>().expect("a number")));
     if words[0] == "threads" {
-        return Communicator::run_threads(4, |world| chain(world, numbers[0])).map(drop);
+        return Communicator::run_threads(4, |world| chain(world, numbers[0], Communicator::split)).map(drop);
     } else if words[0] == "gpu" {
         return on_gpu();
     }
@@ -21,7 +23,13 @@ fn main() -> Result<()> {
     match (&*words[0], &numbers[..]) {
         ("train", &[steps, bytes, ref slow @ ..]) => train(&world, steps, bytes, slow),
         ("compute", &[steps]) => compute(&world, steps),
-        ("chain", &[steps]) => chain(&world, steps),
+        ("chain", &[steps]) => chain(&world, steps, Communicator::split),
+        ("shared-chain", &[steps]) => chain(&world, steps, Communicator::split_shared),
+        ("drawn", &[seed, pattern, fault, culprit]) => drawn::run(&world, seed, pattern, fault, culprit),
+        ("hidden", []) => hidden(&world),
+        ("poll", &[slow]) => poll(&world, slow),
+        ("pipeline", &[slow]) => pipeline(&world, slow),
+        ("siblings", []) => siblings(&world),
         ("overlap", &[slow]) => overlap(&world, slow),
         ("flood", &[calls]) => (0..calls).try_for_each(|_| world.allreduce(&mut [1.0], Op::Sum)),
         ("kinds", []) => kinds(&world),
@@ -62,10 +70,13 @@ fn compute(world: &Communicator, steps: usize) -> Result<()> {
     })
 }
 
+type Split = fn(&Communicator, Option<u32>, i32) -> Result<Option<Communicator>>;
+
 /// Of four ranks, the last is slow, and meets only rank 2. Their numbers in the children are reversed.
-fn chain(world: &Communicator, steps: usize) -> Result<()> {
+fn chain(world: &Communicator, steps: usize, split: Split) -> Result<()> {
     let (rank, key) = (world.rank(), -(world.rank() as i32));
-    let children = [world.split((rank >= 2).then_some(0), key)?, world.split((rank <= 2).then_some(0), key)?];
+    let children =
+        [split(world, (rank >= 2).then_some(0), key)?, split(world, (rank <= 2).then_some(0), key)?];
     for _ in 0..steps {
         let work = range(&format!("work of {rank}"));
         sleep(if rank == 3 { 32 } else { 2 });
@@ -84,6 +95,60 @@ fn overlap(world: &Communicator, slow: usize) -> Result<()> {
         };
         let requests = (0..4).map(start).collect::<Result<Vec<_>>>()?;
         requests.into_iter().try_for_each(|request| request.wait().map(drop))?;
+    }
+    Ok(())
+}
+
+/// All work equally long. Rank 1 starts its call later than the others, but long before they need it.
+fn hidden(world: &Communicator) -> Result<()> {
+    for _ in 0..12 {
+        let before = if world.rank() == 1 { 20 } else { 1 };
+        sleep(before);
+        let request = world.start([0f32], |data| Call::allreduce(data, Op::Sum))?;
+        request.test()?;
+        sleep(40 - before);
+        request.wait()?;
+    }
+    Ok(())
+}
+
+/// Nobody ever blocks: ranks test their calls until they have finished.
+fn poll(world: &Communicator, slow: usize) -> Result<()> {
+    for _ in 0..12 {
+        sleep(if world.rank() == slow { 32 } else { 2 });
+        let request = world.start([0f32], |data| Call::allreduce(data, Op::Sum))?;
+        while !request.test()? {
+            sleep(1);
+        }
+    }
+    Ok(())
+}
+
+/// Each stage starts to receive its next batch before it works on this one.
+fn pipeline(world: &Communicator, slow: usize) -> Result<()> {
+    let (rank, batches) = (world.rank(), 16);
+    let receive = || (rank > 0).then(|| world.start([0u8; 64], |it| Call::recv(it, rank - 1))).transpose();
+    let mut next = receive()?;
+    for batch in 1..=batches {
+        next.map(|request| request.wait()).transpose()?;
+        next = if batch < batches { receive()? } else { None };
+        sleep(if rank == slow { 30 } else { 5 });
+        if rank + 1 < world.size() {
+            world.run(Call::send(&[0u8; 64], rank + 1))?;
+        }
+    }
+    world.barrier()
+}
+
+/// Rank 0 aborts a communicator while a call is running in another that shares its links.
+fn siblings(world: &Communicator) -> Result<()> {
+    let child = world.split_shared(Some(0), 0)?.expect("it has a colour");
+    if world.rank() == 0 {
+        let request = child.start([0u8; 3], |data| Call::allreduce(data, Op::Sum))?;
+        world.abort();
+        request.wait().expect_err("they fail together");
+    } else {
+        world.barrier().expect_err("rank 0 has aborted");
     }
     Ok(())
 }

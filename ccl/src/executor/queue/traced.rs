@@ -16,8 +16,13 @@ impl Queue {
         }
     }
 
+    /// Each call is recorded once, however often this is called.
     pub fn trace_failure(&mut self, executor: &Executor) {
-        self.running.iter_mut().flat_map(Running::entries).for_each(|entry| executor.tracer.fail(entry));
+        for Running { pipeline, bundle, .. } in &mut self.running {
+            let fused = bundle.iter_mut().flat_map(|bundle| bundle.entries.drain(..).flatten());
+            let entries = pipeline.trace().take().map(|entry| *entry).into_iter().chain(fused);
+            entries.for_each(|mut entry| executor.tracer.fail(&mut entry));
+        }
     }
 }
 
