@@ -28,7 +28,7 @@ class Trials(TraceCase):
             tally[FAULTS[fault], verdict] += 1
             if verdict != "right":
                 kept = shutil.copytree(self.folder, BUILT / f"trials/{seed}", dirs_exist_ok=True)
-                print(f"{verdict}: {PATTERNS[pattern]}, {FAULTS[fault]} {guilty}, {ranks} ranks, {transport}: {kept}")
+                print(f"{verdict}: {PATTERNS[pattern]}, {FAULTS[fault]} {guilty}, {ranks} ranks, {transport}: {kept}", flush=True)
         for name in FAULTS:
             print(name, *(f"{tally[name, verdict]} {verdict}" for verdict in ["right", "missed", "false"]), sep="\t")
         self.assertEqual(sum(tally[name, "false"] for name in FAULTS), 0)

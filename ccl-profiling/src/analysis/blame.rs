@@ -55,6 +55,12 @@ impl Account {
     pub fn delay(&self) -> f64 {
         self.delays.values().fold(0.0, |sum, delays| sum + delays.nanoseconds)
     }
+
+    /// The mean of a value over its victims, by their parts.
+    pub fn among_victims(&self, value: impl Fn(usize) -> f64) -> f64 {
+        let weighted = self.victims.iter().map(|(&victim, weight)| weight * value(victim));
+        share(weighted.sum(), self.victims.values().sum())
+    }
 }
 
 /// Each rank's account.

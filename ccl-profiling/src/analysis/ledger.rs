@@ -112,4 +112,16 @@ impl<'a> Ledger<'a> {
     pub fn total(&self, rank: usize) -> Spent {
         self.spent(rank, self.span(rank)).0
     }
+
+    /// For how long a rank may have been without a core while it had data to move.
+    pub fn starved_moving(&self, rank: usize) -> f64 {
+        let (calls, starved) = (self.trace.ranks[rank].calls.clone(), &self.trace.ranks[rank].starved_within);
+        let within = |call: usize| {
+            let (wait, end) = (self.covered_wait(rank, call), self.trace.calls[call].end);
+            starved.between(wait.start, end).min((end - wait.end).max(0) as f64)
+        };
+        let mut noticed = Vec::from_iter(starved.0.iter().map(|&(time, _)| self.first_after(rank, time - 1)));
+        noticed.dedup();
+        noticed.into_iter().filter(|call| calls.contains(call)).map(within).sum()
+    }
 }

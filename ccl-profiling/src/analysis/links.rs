@@ -174,14 +174,14 @@ impl<'a> Inspector<'a> {
     }
 
     fn inspect(&self, flow: &Flow, usual: f64) -> Slowness {
-        let meetings = flow.meetings.iter().map(|&index| self.trace.meetings.get(index as usize));
-        let judged =
-            Vec::from_iter(meetings.map(|meeting| (meeting, self.excess(meeting, flow.hosts.len(), usual))));
-        let is_fast = |&(_, excess): &(_, f64)| excess <= 0.0;
+        let meeting = |index: u32| self.trace.meetings.get(index as usize);
+        let judge = |&index: &u32| (index, self.excess(meeting(index), flow.hosts.len(), usual) as f32);
+        let judged = Vec::from_iter(flow.meetings.iter().map(judge));
+        let is_fast = |&(_, excess): &(_, f32)| excess <= 0.0;
         let is_rule = 4 * judged.iter().filter(|it| is_fast(it)).count() <= judged.len();
         let runs = judged.split(is_fast).filter(|run| is_rule || run.len() >= RUN);
         let mut slowness = Slowness { hosts: flow.hosts.clone(), ..Slowness::default() };
-        for &(meeting, excess) in runs.flatten() {
+        for (meeting, excess) in runs.flatten().map(|&(index, excess)| (meeting(index), f64::from(excess))) {
             slowness.meetings += 1;
             slowness.bus_bytes += bus_bytes(self.trace, meeting);
             slowness.moving += self.waits.transfer(meeting) as f64;

@@ -15,11 +15,16 @@ const LEAST_HABITUAL_DELAY: f64 = 20e6;
 /// deviations more than chance would give.
 const STANDS_OUT: f64 = 3.0;
 const DEVIATIONS: f64 = 4.0;
+/// Equal work may take longer by this share on a core that others use too.
+const EQUAL_WORK: f64 = 0.15;
 
 pub struct Judge<'a> {
     ledger: &'a Ledger<'a>,
     accounts: &'a [Account],
     pub totals: Vec<Spent>,
+    /// The share of each rank's work that the ranks that it keeps waiting don't have. Where cores are short, that share
+    /// of its waits for one is due to its work too.
+    surpluses: Vec<f64>,
     /// What a nanosecond of charges costs the job. All of them together cost what the rank that waits most waits.
     price: f64,
     duration: f64,
@@ -30,16 +35,26 @@ impl<'a> Judge<'a> {
         let totals = Vec::from_iter((0..accounts.len()).map(|rank| ledger.total(rank)));
         let waits = || totals.iter().map(|total| total.waiting);
         let (price, window) = (share(waits().fold(0.0, f64::max), waits().sum()), &ledger.trace.window);
-        Self { ledger, accounts, totals, price, duration: (window.end - window.start) as f64 }
+        let surplus = |(account, total): (&Account, &Spent)| {
+            let usual = account.among_victims(|victim| totals[victim].own);
+            Some(1.0 - share(usual, total.own)).filter(|&it| it >= EQUAL_WORK && usual > 0.0).unwrap_or(0.0)
+        };
+        let surpluses = accounts.iter().zip(&totals).map(surplus).collect();
+        Self { ledger, accounts, totals, surpluses, price, duration: (window.end - window.start) as f64 }
     }
 
     /// The nanoseconds that a rank's own lateness has cost the job.
     pub fn cost(&self, rank: usize) -> f64 {
-        (self.accounts[rank].own * self.price).min(self.accounts[rank].delay())
+        (self.accounts[rank].own * self.price).min(self.accounts[rank].delay()) + self.stretch(rank)
+    }
+
+    /// The part of its cost that comes from having to wait for a core for its extra work.
+    pub fn stretch(&self, rank: usize) -> f64 {
+        (self.surpluses[rank] * self.totals[rank].starved).min(self.accounts[rank].starved * self.price)
     }
 
     pub fn starvation_cost(&self, rank: usize) -> f64 {
-        (self.accounts[rank].starved * self.price).min(self.totals[rank].starved)
+        (self.accounts[rank].starved * self.price).min(self.totals[rank].starved) - self.stretch(rank)
     }
 
     pub fn is_notable(&self, cost: f64) -> bool {
@@ -74,18 +89,15 @@ impl<'a> Judge<'a> {
 
     fn keeps_others_waiting(&self, rank: usize) -> bool {
         let account = &self.accounts[rank];
-        let among_victims = |value: &dyn Fn(usize) -> f64| {
-            let weighted = account.victims.iter().map(|(&victim, weight)| weight * value(victim));
-            share(weighted.sum(), account.victims.values().sum())
-        };
         let is_habitual = account.times_late() >= LEAST_DELAYS
             && account.delay() - account.longest_delay >= LEAST_HABITUAL_DELAY;
         // Stages of a pipeline wait for each other in turn, and have equal work.
-        let more_work =
-            self.totals[rank].own_share() - among_victims(&|victim| self.totals[victim].own_share());
-        let (delay, usual) = (account.delay(), among_victims(&|victim| self.accounts[victim].delay()));
+        let total = &self.totals[rank];
+        let more_work = total.own_share() + share(self.stretch(rank), total.total())
+            - account.among_victims(|victim| self.totals[victim].own_share());
+        let (delay, usual) = (account.delay(), account.among_victims(|victim| self.accounts[victim].delay()));
         let deviation =
-            (account.squared_delays + among_victims(&|it| self.accounts[it].squared_delays)).sqrt();
+            (account.squared_delays + account.among_victims(|it| self.accounts[it].squared_delays)).sqrt();
         (is_habitual || account.has_gross_delay)
             && more_work >= NOTABLE_SHARE / 2.0
             && (delay >= STANDS_OUT * usual

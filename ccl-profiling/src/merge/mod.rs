@@ -82,9 +82,10 @@ impl<'a> Canvas<'a> {
 }
 
 /// One of a rank's tracks: its calls' lanes come first, and then its ranges'. A viewer shows a process's id, so that is
-/// the rank's number, and sorts by it.
+/// the rank's number. No track gets the same id, since it would be labelled the main thread.
 fn track(trace: &Trace, rank: usize, lane: usize) -> Track {
-    Track { process: trace.ranks[rank].number as u64, thread: 1 + lane as u64 }
+    let (process, thread) = (trace.ranks[rank].number as u64, 1 + lane as u64);
+    Track { process, thread: thread + u64::from((1..=thread).contains(&process)) }
 }
 
 struct Painter<'a> {

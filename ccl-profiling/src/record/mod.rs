@@ -4,12 +4,14 @@
 //! may not grow, the chunk that filled first is used again, and the header counts what it held. The notes that say
 //! whose calls these are lie in chunks that are never used again.
 
+mod clock;
 mod store;
 mod system;
 mod writer;
 
 pub use crate::format::{Call, ClockReading, Flags, Member, Process};
-pub use system::{now, thread_id};
+pub use clock::now;
+pub use system::thread_id;
 pub use writer::Writer;
 
 use crate::format::{self, HEADER_BYTES, Head, Header};

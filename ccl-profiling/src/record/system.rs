@@ -1,23 +1,12 @@
 //! What the kernel knows of this process, its clocks and its threads.
 
+use super::clock::read;
 use crate::format::Process;
 use ccl_core::{Algorithm, Collective};
 use rustix::process::{Resource, getrlimit};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-
-/// The time that records hold.
-#[inline(always)]
-pub fn now() -> u64 {
-    read(ClockId::Monotonic)
-}
-
-#[inline(always)]
-fn read(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 /// The calling thread, as records name it.
 pub fn thread_id() -> u32 {
@@ -33,9 +22,9 @@ impl Process {
     pub fn current() -> Self {
         let line = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).trim().to_owned();
         // Of several tries, at least one is not interrupted.
-        let tries = [(); 5].map(|()| (now(), read(ClockId::Realtime), now()));
-        let (before, opened_wall, after) =
-            tries.into_iter().min_by_key(|(before, _, after)| after - before).unwrap_or_default();
+        let tries = [(); 5].map(|()| [ClockId::Monotonic, ClockId::Realtime, ClockId::Monotonic].map(read));
+        let [before, opened_wall, after] =
+            tries.into_iter().min_by_key(|[before, _, after]| after - before).unwrap_or_default();
         Self {
             release: env!("CARGO_PKG_VERSION").into(),
             host: rustix::system::uname().nodename().to_string_lossy().into(),

@@ -29,6 +29,8 @@ impl Report {
         progress("measuring links", 0.0);
         let inspector = Inspector::new(&waits);
         let is_on_gpu = |call: &&Call| trace.kinds[call.kind as usize].flags.contains(Flags::ENQUEUED);
+        let starved_moving = Vec::from_iter((0..accounts.len()).map(|rank| ledger.starved_moving(rank)));
+        let row = |(rank, account)| rank_row(trace, &judge, rank, account, starved_moving[rank]);
         let named = BTreeSet::from_iter(&stragglers);
         let others = (0..accounts.len()).filter(|rank| !named.contains(rank));
         let mut report = Self {
@@ -55,10 +57,10 @@ impl Report {
                 .filter(|&cost| judge.is_notable(cost) && underworked.is_empty())
                 .map(seconds),
             underworked: trace.numbers(underworked),
-            short_of_cores: starvation(trace, &judge),
+            short_of_cores: starvation(trace, &judge, &starved_moving),
             slow_links: slow_links(trace, &inspector, &judge),
             unfinished: unfinished(trace),
-            ranks: accounts.iter().enumerate().map(|(rank, it)| rank_row(trace, &judge, rank, it)).collect(),
+            ranks: accounts.iter().enumerate().map(row).collect(),
             communicators: communicators(trace),
             bandwidth: bandwidth(&waits),
             heat,
@@ -85,13 +87,17 @@ fn lateness(trace: &Trace, judge: &Judge, rank: usize, account: &Account) -> Lat
         late_calls: account.times_late(),
         late_seconds: seconds(account.delay()),
         cost_seconds: seconds(judge.cost(rank)),
+        without_core_seconds: seconds(judge.stretch(rank)),
         range: judge.range_at_fault(rank).map(|name| trace.range_names[name as usize].clone()),
         late_in: late_in.collect(),
     }
 }
 
-fn starvation(trace: &Trace, judge: &Judge) -> Option<Starvation> {
-    let costs = Vec::from_iter((0..trace.ranks.len()).map(|rank| judge.starvation_cost(rank)));
+fn starvation(trace: &Trace, judge: &Judge, starved_moving: &[f64]) -> Option<Starvation> {
+    // Ranks move data at the same time, so that costs the job about their mean.
+    let cost =
+        |(rank, moving): (usize, &f64)| judge.starvation_cost(rank) + moving / trace.ranks.len() as f64;
+    let costs = Vec::from_iter(starved_moving.iter().enumerate().map(cost));
     let (total, most) = (costs.iter().sum(), costs.iter().copied().fold(0.0, f64::max));
     let ranks = trace.numbers((0..costs.len()).filter(|&rank| costs[rank] >= most / 3.0));
     judge.is_notable(total).then(|| Starvation { ranks, cost_seconds: seconds(total) })
@@ -144,7 +150,7 @@ fn unfinished(trace: &Trace) -> Vec<Unfinished> {
     meetings.into_iter().take(MOST_LISTED).map(describe).collect()
 }
 
-fn rank_row(trace: &Trace, judge: &Judge, rank: usize, account: &Account) -> RankRow {
+fn rank_row(trace: &Trace, judge: &Judge, rank: usize, account: &Account, starved_moving: f64) -> RankRow {
     let (process, spent) = (trace.process_of(rank), judge.totals[rank]);
     RankRow {
         rank: trace.ranks[rank].number,
@@ -152,9 +158,9 @@ fn rank_row(trace: &Trace, judge: &Judge, rank: usize, account: &Account) -> Ran
         pid: process.about.pid,
         calls: trace.ranks[rank].calls.len(),
         own_seconds: seconds(spent.own),
-        without_core_seconds: seconds(spent.starved),
+        without_core_seconds: seconds(spent.starved + starved_moving),
         waiting_seconds: seconds(spent.waiting),
-        moving_seconds: seconds(spent.moving),
+        moving_seconds: seconds((spent.moving - starved_moving).max(0.0)),
         late_calls: account.times_late(),
         cost_seconds: seconds(judge.cost(rank)),
         has_ended: process.is_closed,

@@ -53,6 +53,8 @@ struct Lateness {
     late_calls: u64,
     late_seconds: f64,
     cost_seconds: f64,
+    /// A part of the cost.
+    without_core_seconds: f64,
     range: Option<String>,
     late_in: Vec<LateCalls>,
 }

@@ -80,6 +80,10 @@ impl Report {
         let (calls, mean) = (count(it.calls as u64, "call"), seconds(it.late_seconds / it.late_calls as f64));
         let mut details =
             vec![format!("It was late for {} of its {calls}, by {mean} on average.", it.late_calls)];
+        if it.without_core_seconds >= 0.1 * it.cost_seconds {
+            let stretch = seconds(it.without_core_seconds);
+            details.push(format!("Waiting for a core to do its extra work added {stretch}."));
+        }
         details.extend(it.range.iter().map(|range| format!("It spends the extra time in \"{range}\".")));
         details.extend(it.late_in.iter().map(|calls| {
             let size = if calls.bytes == 0 { String::new() } else { format!(" of {}", bytes(calls.bytes)) };
@@ -138,7 +142,7 @@ impl Report {
     /// What limits the findings.
     pub(super) fn remarks(&self) -> Vec<String> {
         let clocks = match self.clocks {
-            1 => "All ranks' times are from one clock, so their alignment has no error.".into(),
+            1 => "All ranks' times are from one clock, so they need no aligning.".into(),
             clocks => format!(
                 "The {clocks} clocks are aligned to within {}, if their rates differ by at most {} ppm.",
                 seconds(self.clock_error_seconds),

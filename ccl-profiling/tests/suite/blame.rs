@@ -89,6 +89,30 @@ fn a_rank_without_a_core_is_no_straggler() {
 }
 
 #[test]
+fn extra_work_is_blamed_for_the_wait_for_a_core_that_it_brings() {
+    let report = report_on(3, 1, |job| {
+        for _ in 0..100 {
+            job.work(milliseconds(&[20, 40, 20]));
+            for (rank, starved) in job.ranks.iter_mut().zip([19, 38, 19]) {
+                rank.writer.starved(0, rank.time, starved * MILLISECOND, false);
+            }
+            job.allreduce(0);
+        }
+    });
+    assert_eq!((&report["stragglers"], &report["short_of_cores"]), (&json!([1]), &json!(null)));
+    assert_near(&report["lateness"][0]["cost_seconds"], 2.0);
+}
+
+#[test]
+fn lateness_costs_only_as_much_as_is_not_overlapped() {
+    // Ten buckets, each after 10 ms of work, or 11 ms on rank 1. Ranks wait for them after the last.
+    let report = report_on(3, 1, |job| (0..20).for_each(|_| job.buckets(10, milliseconds(&[10, 11, 10]))));
+    assert_eq!(report["stragglers"], json!([1]));
+    assert_near(&report["lateness"][0]["cost_seconds"], 0.2);
+    assert_near(&report["lateness"][0]["late_seconds"], 0.2);
+}
+
+#[test]
 fn blame_follows_a_chain_of_communicators() {
     let report = report_on(6, 1, |job| {
         let chain = [&[4, 5][..], &[3, 4], &[0, 1, 2, 3]].map(|ranks| job.split(ranks));

@@ -60,7 +60,7 @@ fn calls_that_are_slow_for_lack_of_cores_show_no_slow_link() {
             rank.writer.starved(0, rank.time, 20 * MILLISECOND, true);
         }
     });
-    assert_eq!(links(&report), json!([]));
+    assert_eq!((links(&report), &report["short_of_cores"]["ranks"]), (json!([]), &json!([1])));
 }
 
 #[test]

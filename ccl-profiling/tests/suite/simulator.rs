@@ -127,6 +127,27 @@ impl Simulation {
         *calls += 1;
     }
 
+    /// Asynchronous allreduces in the first communicator, each after some work. Ranks wait for them after the last.
+    pub fn buckets(&mut self, count: u64, work: impl Fn(usize) -> u64) {
+        let first = self.communicators[0].calls;
+        self.communicators[0].calls += count;
+        let begun = Vec::from_iter(self.ranks.iter().map(|rank| rank.time));
+        let start = |rank: usize, bucket: u64| begun[rank] + (bucket + 1) * work(rank);
+        for bucket in 0..count {
+            let end = (0..begun.len()).map(|rank| start(rank, bucket)).max().unwrap() + self.transfer;
+            for (index, rank) in self.ranks.iter_mut().enumerate() {
+                rank.time = start(index, bucket);
+                let (flags, overlapped) = (Flags::QUEUED, start(index, count - 1).min(end) - rank.time);
+                finish(
+                    rank,
+                    0,
+                    end,
+                    Call { flags, overlapped, ..record(Collective::Allreduce, first + bucket) },
+                );
+            }
+        }
+    }
+
     /// A message in the first communicator, whose sender waits for nobody.
     pub fn send(&mut self, from: usize, to: usize) {
         let count = self.messages.entry((from, to)).or_default();

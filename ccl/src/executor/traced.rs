@@ -32,18 +32,18 @@ impl Executor {
 
     #[inline(never)]
     pub(super) fn submit_traced(&self, call: &Call, mode: Mode) -> Result<Option<Ticket>> {
-        self.tracer.attention.note_start();
-        self.submit_as(
-            call,
-            mode,
-            Some(Entry::new(call.shape.collective, Flags::QUEUED, self.tracer.pulse())),
-        )
+        let time = self.tracer.pulse();
+        let visit = self.tracer.attention.start(time);
+        let outcome =
+            self.submit_as(call, mode, Some(Entry::new(call.shape.collective, Flags::QUEUED, time)));
+        visit.end(true);
+        outcome
     }
 
     #[cold]
     pub(super) fn trace_batch(&self, works: &mut [Work]) {
-        self.tracer.attention.note_start();
         let time = self.tracer.pulse();
+        self.tracer.attention.start(time).end(true);
         let entry = |collective| Entry::new(collective, Flags::QUEUED, time);
         for work in works {
             match work {

@@ -20,14 +20,16 @@ pub struct Attention {
     has_starter_waited: AtomicBool,
 }
 
-/// One wait or test.
+/// One start, wait or test.
+#[must_use]
 pub struct Visit<'a>(&'a Attention);
 
 impl Attention {
-    /// Takes in that this thread starts calls.
-    pub fn note_start(&self) {
+    /// Takes in that this thread starts calls at `time`, which may itself take long.
+    pub fn start(&self, time: u64) -> Visit<'_> {
         IS_STARTER.set(true);
         self.lapse();
+        self.enter(|| time)
     }
 
     /// One test is a glance, but a program that goes on testing is waiting.
@@ -41,11 +43,15 @@ impl Attention {
         if is_starter && !is_test {
             self.has_starter_waited.store(true, Relaxed);
         }
+        Some(self.enter(now))
+    }
+
+    fn enter(&self, time: impl FnOnce() -> u64) -> Visit<'_> {
         self.visitors.fetch_add(1, Relaxed);
         if self.since().is_none() {
-            self.since.store(now(), Relaxed);
+            self.since.store(time(), Relaxed);
         }
-        Some(Visit(self))
+        Visit(self)
     }
 
     #[inline(always)]

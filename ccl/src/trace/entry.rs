@@ -86,6 +86,8 @@ impl Entry {
 
     #[inline(always)]
     pub(super) fn record(&mut self, end: u64, fate: Flags, attention: &Attention) -> Call {
+        // The start may be by another thread's reckoning.
+        let end = end.max(self.call.start);
         let (awaited, stalled) = self.history.as_mut().and_then(|it| it.longest_stall(end)).unwrap_or((0, 0));
         let back = self.call.flags.contains(Flags::QUEUED).then(|| attention.since().unwrap_or(end));
         let away = back.map(|back| back.min(end).saturating_sub(self.call.start));

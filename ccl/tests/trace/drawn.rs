@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 /// About how long the job's work takes, in seconds.
-const LENGTH: f64 = 0.6;
+const LENGTH: f64 = 0.5;
 
 /// `fault` is 0 for none. With 1 the culprit is always slow, with 2 now and then, and with 3 each rank in turn.
 pub fn run(world: &Communicator, seed: usize, pattern: usize, fault: usize, culprit: usize) -> Result<()> {

@@ -108,6 +108,7 @@ fn hidden(world: &Communicator) -> Result<()> {
         request.test()?;
         sleep(40 - before);
         request.wait()?;
+        world.barrier()?;
     }
     Ok(())
 }
