@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lab import wait_until
 from playwright.sync_api import Page, sync_playwright
-from traced import BUILT, Json, TraceCase, output
+from traced import BUILT, CCL, JOB, Json, TraceCase, output
 
 HOSTILE = '"quoted" </script><b>&amp; \x1b[31m \\ é'
 
@@ -21,7 +21,7 @@ QUERY = """async (sql) => {
 }"""
 
 
-class Browser(TraceCase):
+class BrowserCase(TraceCase):
     def open(self, width: int, height: int) -> Page:
         chromium = self.enterContext(sync_playwright()).chromium
         flags = ["--disable-background-networking", "--disable-component-update"]
@@ -31,9 +31,13 @@ class Browser(TraceCase):
         page.set_default_timeout(120_000)
         return page
 
+
+class Timeline(BrowserCase):
     def perfetto(self) -> Page:
         viewer = [Path(sys.executable).with_name("vizviewer"), "--server_only", self.merge()]
-        server = self.enterContext(subprocess.Popen(viewer, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        server = self.enterContext(
+            subprocess.Popen(viewer, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        )
         self.addCleanup(server.kill)
         wait_until("the viewer listens", lambda: ":9001" in output("ss", "--tcp", "--listening", "--numeric"))
         page = self.open(1280, 630)
@@ -59,7 +63,9 @@ class Browser(TraceCase):
         owners = "select pid, count(*) from thread_slice where name = 'step' group by pid"
         self.query(page, "include perfetto module slices.with_context")
         self.assertEqual(self.query(page, owners), [[rank, 4] for rank in range(4)])
-        late = self.query(page, "select id from slice where name = 'allreduce' and ts > 40e6 order by dur limit 1")[0][0]
+        late = self.query(
+            page, "select id from slice where name = 'allreduce' and ts > 40e6 order by dur limit 1"
+        )[0][0]
         page.evaluate("app.trace.workspace.flatTracks.forEach((track) => track.expand())")
         page.evaluate("(id) => app.trace.selection.selectSqlEvent('slice', id)", late)
         page.evaluate("waitForPerfettoIdle()")
@@ -70,13 +76,17 @@ class Browser(TraceCase):
     def test_every_kind_of_call_is_on_the_timeline(self) -> None:
         self.trace(2, "kinds")
         slices = sorted(event["name"] for event in self.events() if event["ph"] == "X")
-        self.assertEqual(sorted(name for (name,) in self.query(self.perfetto(), "select name from slice")), slices)
+        self.assertEqual(
+            sorted(name for (name,) in self.query(self.perfetto(), "select name from slice")), slices
+        )
         self.assertIn(HOSTILE, slices)
 
-    def test_the_report(self) -> None:
+
+class Report(BrowserCase):
+    def test_the_page(self) -> None:
         self.trace(8, "train 40 1048576 5")
         self.report("--html", BUILT / "report.html")
-        page, noise = self.open(980, 640), list[object]()
+        page, noise = self.open(980, 985), list[object]()
         page.on("pageerror", noise.append)
         page.on("console", noise.append)
         page.on("request", lambda request: noise.extend({request.url} - {(BUILT / "report.html").as_uri()}))
@@ -89,3 +99,12 @@ class Browser(TraceCase):
         page.get_by_label("Waiting for others").check()
         self.assertNotEqual(page.locator("#map").screenshot(), before)
         self.assertEqual(noise, [])
+
+    def test_names_stay_text(self) -> None:
+        program = self.scratch / "<b>&lt;\"'<i>"
+        program.symlink_to(JOB)
+        output(CCL, "run", "-n", 2, "--", program, "flood", 10, env={"CCL_TRACE": self.folder})
+        self.report("--html", self.scratch / "report.html")
+        page = self.open(980, 640)
+        page.goto((self.scratch / "report.html").as_uri())
+        self.assertEqual(page.locator("h1").inner_text().split(":")[0], program.name)

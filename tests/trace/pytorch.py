@@ -9,7 +9,9 @@ PYTHON = BUILT.parent / "pytorch/2.14/bin/python"
 
 class PyTorch(TraceCase):
     def test_ddp_on_two_hosts(self) -> None:
-        self.trace_across(self.build_hosts(2), [PYTHON, Path(__file__).with_name("training.py"), self.scratch])
+        self.trace_across(
+            self.build_hosts(2), [PYTHON, Path(__file__).with_name("training.py"), self.scratch]
+        )
         events = self.events(self.scratch / "0.json", self.scratch / "1.json.gz")
         for rank in range(2):
             own = [event for event in events if event["pid"] == rank]

@@ -79,7 +79,7 @@ class Links(TraceCase):
 
     def test_a_narrow_link_is_no_slow_rank(self) -> None:
         hosts = self.build_hosts(4)
-        hosts[2].run(*"tc qdisc add dev eth0 root tbf rate 20mbit burst 8k latency 1s".split()).success()
+        hosts[2].run("sh", "-c", "tc qdisc add dev eth0 root tbf rate 20mbit burst 8k latency 1s").success()
         self.trace_across(hosts, "train 10 262144")
         self.check_blames([], [["host2"]])
         self.assertIn("a slow network link of host2 (rank 2)", self.text())

@@ -34,7 +34,9 @@ class Calls(TraceCase):
             ("recv", 7, 2, 0, 8),
         ]
         self.assertCountEqual(found, expected)
-        self.assertEqual({(it["args"]["communicator"], it["args"]["transport"]) for it in calls}, {(1, "shm")})
+        self.assertEqual(
+            {(it["args"]["communicator"], it["args"]["transport"]) for it in calls}, {(1, "shm")}
+        )
         self.assertEqual(named(calls, "allreduce")[1]["args"]["algorithm"], "recursive_doubling")
         self.assertGreater(sum(it["args"]["wait_us"] for it in calls if "tag" in it["args"]), 60_000)
         self.assertEqual(len(named(events, '"quoted" </script><b>&amp; \x1b[31m \\ é')), 2)
@@ -52,7 +54,9 @@ class Calls(TraceCase):
         output(CCL, "run", "-n", 2, "--", BUILT / "traced-c", env={"CCL_TRACE": self.folder})
         events = [it for it in self.events() if it["pid"] == 1]
         (outer,), (inner,), (call,) = (named(events, name) for name in ["outer", "inner \ufffd", "barrier"])
-        times = [it["ts"] for it in [outer, inner, call]] + [it["ts"] + it["dur"] for it in [call, inner, outer]]
+        times = [it["ts"] for it in [outer, inner, call]] + [
+            it["ts"] + it["dur"] for it in [call, inner, outer]
+        ]
         self.assertEqual(times, sorted(times))
         self.assertEqual(self.report()["caveats"], [])
 
@@ -63,7 +67,11 @@ class Calls(TraceCase):
 
     def test_as_spans(self) -> None:
         output(BUILT / "examples/spans", self.scratch / "spans.json")
-        ends = [it for it in named(json.loads((self.scratch / "spans.json").read_text()), "allreduce") if it["ph"] == "E"]
+        ends = [
+            it
+            for it in named(json.loads((self.scratch / "spans.json").read_text()), "allreduce")
+            if it["ph"] == "E"
+        ]
         found = sorted((int(it["args"]["sequence"]), int(it["args"]["bytes"])) for it in ends)
         self.assertEqual(found, [(1 + number // 2, 4 << 16) for number in range(20)])
 
@@ -81,7 +89,9 @@ class Endings(TraceCase):
             return "never ended on rank 0, rank 1." in execute(CCL, "trace", "report", self.folder).stdout
 
         command = list(map(str, [CCL, "run", "-n", 3, "--", JOB, "hang", 2]))
-        with subprocess.Popen(command, env={"CCL_TRACE": str(self.folder)}, stderr=subprocess.DEVNULL) as launcher:
+        with subprocess.Popen(
+            command, env={"CCL_TRACE": str(self.folder)}, stderr=subprocess.DEVNULL
+        ) as launcher:
             wait_until("the running job's trace shows it", is_stuck)
             launcher.send_signal(signal.SIGKILL)
         self.assertEqual([it["absent"] for it in self.report()["unfinished"]], [[2]])

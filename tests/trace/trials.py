@@ -7,7 +7,13 @@ from collections import Counter
 
 from traced import BUILT, TraceCase
 
-PATTERNS = ["allreduce", "rows and columns", "asynchronous buckets", "ring of messages", "reduce and broadcast"]
+PATTERNS = [
+    "allreduce",
+    "rows and columns",
+    "asynchronous buckets",
+    "ring of messages",
+    "reduce and broadcast",
+]
 FAULTS = ["balanced", "constant", "rare", "rotating"]
 
 
@@ -28,7 +34,14 @@ class Trials(TraceCase):
             tally[FAULTS[fault], verdict] += 1
             if verdict != "right":
                 kept = shutil.copytree(self.folder, BUILT / f"trials/{seed}", dirs_exist_ok=True)
-                print(f"{verdict}: {PATTERNS[pattern]}, {FAULTS[fault]} {guilty}, {ranks} ranks, {transport}: {kept}", flush=True)
+                print(
+                    f"{verdict}: {PATTERNS[pattern]}, {FAULTS[fault]} {guilty}, {ranks} ranks, {transport}: {kept}",
+                    flush=True,
+                )
         for name in FAULTS:
-            print(name, *(f"{tally[name, verdict]} {verdict}" for verdict in ["right", "missed", "false"]), sep="\t")
+            print(
+                name,
+                *(f"{tally[name, verdict]} {verdict}" for verdict in ["right", "missed", "false"]),
+                sep="\t",
+            )
         self.assertEqual(sum(tally[name, "false"] for name in FAULTS), 0)

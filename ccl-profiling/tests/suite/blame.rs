@@ -66,7 +66,8 @@ fn nobody_is_blamed_for_jitter_or_for_taking_turns() {
     }
     let report = steps(4, |rank, step| if rank == step % 4 { 30 } else { 10 } * MILLISECOND);
     assert_eq!(report["summary"], json!(["No rank holds the job back."]));
-    assert_near(&report["taking_turns_seconds"], 2.0);
+    // Shared evenly, the work would take 15 ms a step.
+    assert_near(&report["taking_turns_seconds"], 1.5);
 }
 
 #[test]
