@@ -19,6 +19,7 @@ FAULTS = ["balanced", "constant", "rare", "rotating"]
 
 class Trials(TraceCase):
     def test_verdicts(self) -> None:
+        shutil.rmtree(BUILT / "trials", ignore_errors=True)
         first, tally = int(os.environ.get("SEED", "0")), Counter[tuple[str, str]]()
         for seed in range(first, first + int(os.environ.get("TRIALS", "100"))):
             draw = random.Random(seed)
@@ -33,7 +34,7 @@ class Trials(TraceCase):
             verdict = "false" if is_false else "right" if named == guilty else "missed"
             tally[FAULTS[fault], verdict] += 1
             if verdict != "right":
-                kept = shutil.copytree(self.folder, BUILT / f"trials/{seed}", dirs_exist_ok=True)
+                kept = shutil.copytree(self.folder, BUILT / f"trials/{seed}")
                 print(
                     f"{verdict}: {PATTERNS[pattern]}, {FAULTS[fault]} {guilty}, {ranks} ranks, {transport}: {kept}",
                     flush=True,

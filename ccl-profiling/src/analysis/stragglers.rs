@@ -61,6 +61,18 @@ impl<'a> Judge<'a> {
         cost >= (NOTABLE_SHARE * self.duration).max(LEAST_HABITUAL_DELAY)
     }
 
+    /// What the lateness of these ranks costs, if that is notable and not mostly one's.
+    pub fn cost_of_turns(&self, ranks: impl Iterator<Item = usize>) -> Option<f64> {
+        let (total, most) = self.total_and_most(ranks);
+        (self.is_notable(total) && most <= STANDS_OUT * (total - most)).then_some(total)
+    }
+
+    fn total_and_most(&self, ranks: impl Iterator<Item = usize>) -> (f64, f64) {
+        ranks
+            .map(|rank| self.cost(rank))
+            .fold((0.0, 0.0), |(total, most), cost| (total + cost, cost.max(most)))
+    }
+
     /// The ranks that are late because they were kept waiting.
     pub fn messengers(&self) -> impl Iterator<Item = usize> {
         (0..self.accounts.len()).filter(|&rank| self.is_notable(self.accounts[rank].passed_on * self.price))
@@ -71,9 +83,7 @@ impl<'a> Judge<'a> {
         let ranks = 0..self.accounts.len();
         let mut named = Vec::from_iter(ranks.clone().filter(|&rank| self.keeps_others_waiting(rank)));
         // Ranks that are late together share the cost, as those of a slow host do.
-        let (total, most) = named.iter().fold((0.0, 0.0), |(total, most), &rank| {
-            (total + self.cost(rank), f64::max(most, self.cost(rank)))
-        });
+        let (total, most) = self.total_and_most(named.iter().copied());
         named.retain(|&rank| {
             self.is_notable(self.cost(rank)) || self.is_notable(total) && self.cost(rank) >= most / STANDS_OUT
         });

@@ -53,9 +53,7 @@ impl Report {
                 .fold(0.0, f64::max),
             lateness: stragglers.iter().map(|&rank| lateness(trace, &judge, rank, &accounts[rank])).collect(),
             held_up: trace.numbers(judge.messengers().filter(|it| !named.is_empty() && !named.contains(it))),
-            taking_turns_seconds: Some(others.map(|rank| judge.cost(rank)).sum())
-                .filter(|&cost| judge.is_notable(cost) && underworked.is_empty())
-                .map(seconds),
+            taking_turns_seconds: judge.cost_of_turns(others).filter(|_| underworked.is_empty()).map(seconds),
             underworked: trace.numbers(underworked),
             short_of_cores: starvation(trace, &judge, &starved_moving),
             slow_links: slow_links(trace, &inspector, &judge),

@@ -51,8 +51,9 @@ impl Report {
         }
         let is_clear = findings.is_empty();
         if let Some(starvation) = &self.short_of_cores {
-            let detail =
-                format!("Ready to run, but pushed aside by other threads: {}.", list(&starvation.ranks));
+            let is_all = starvation.ranks.len() == self.ranks.len();
+            let ranks = if is_all { "all ranks".into() } else { list(&starvation.ranks).to_string() };
+            let detail = format!("Ready to run, but pushed aside by other threads: {ranks}.");
             let headline = format!("Ranks wait for cores, which {}.", self.cost(starvation.cost_seconds));
             findings.push(trouble(headline, vec![detail]));
         }
