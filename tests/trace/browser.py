@@ -34,7 +34,11 @@ class BrowserCase(TraceCase):
 
 class Timeline(BrowserCase):
     def perfetto(self) -> Page:
-        viewer = [Path(sys.executable).with_name("vizviewer"), "--server_only", self.merge()]
+        viewer: list[str | Path] = [
+            Path(sys.executable).with_name("vizviewer"),
+            "--server_only",
+            self.merge(),
+        ]
         server = self.enterContext(
             subprocess.Popen(viewer, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         )

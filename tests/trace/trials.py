@@ -5,7 +5,7 @@ import random
 import shutil
 from collections import Counter
 
-from traced import BUILT, TraceCase
+from traced import BUILT, TraceCase, Variables
 
 PATTERNS = [
     "allreduce",
@@ -26,7 +26,7 @@ class Trials(TraceCase):
             ranks, pattern, fault = draw.randint(2, 8), seed % len(PATTERNS), seed % len(FAULTS)
             culprit, transport = draw.randrange(ranks), draw.choice(["shm", "shm", "tcp"])
             self.folder = self.scratch / str(seed)
-            env = {"CCL_ATL_SHM": int(transport == "shm"), "CCL_KVS_IFACE": "lo"}
+            env: Variables = {"CCL_ATL_SHM": int(transport == "shm"), "CCL_KVS_IFACE": "lo"}
             self.trace(ranks, f"drawn {seed} {pattern} {fault} {culprit}", env)
             report, guilty = self.report(), {culprit} if FAULTS[fault] in ("constant", "rare") else set()
             named = set(report["stragglers"])
