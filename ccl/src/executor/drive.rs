@@ -42,6 +42,7 @@ pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
         awaited.clone().for_each(|(it, ticket)| it.poll(ticket, wants(it).then_some(is_stalled), &mut sweep));
         sweep
     };
+    let is_crowded = || awaited.clone().any(|(it, _)| it.patience == Patience::Yield);
     let guard = FailOnPanic(awaited.clone(), PhantomData);
     let visits = super::traced::visit(awaited.clone(), until);
     let mut last = sweep(&|it| until != Until::Relieved && it.drivers.load(Relaxed) == 0, false);
@@ -53,7 +54,7 @@ pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
             until == Until::Relieved
                 && awaited.clone().any(|(it, _)| it.drivers.load(Relaxed) > 1 || it.recalls_worker())
         };
-        let crowded = awaited.clone().any(|(it, _)| it.patience == Patience::Yield);
+        let crowded = is_crowded();
         let (mut backoff, mut has_slept) = (Backoff::new(crowded), false);
         loop {
             last = sweep(&|_| true, backoff.is_stalled());
@@ -72,6 +73,10 @@ pub fn drive<'a>(awaited: impl Awaited<'a>, until: Until) -> Result<bool> {
                 (backoff, has_slept) = (Backoff::new(crowded), false);
             }
         }
+    }
+    // A caller that polls in a loop would keep the peer that it waits for off the core for a whole time slice.
+    if until == Until::Polled && last.is_unfinished && !last.moved && is_crowded() {
+        std::thread::yield_now();
     }
     std::mem::forget(guard);
     visits.into_iter().for_each(|visit| visit.end(!last.is_unfinished));
