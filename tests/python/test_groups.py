@@ -157,7 +157,7 @@ class Endings(TorchCase):
             self.assertRaisesRegex(dist.DistBackendError, "rank 1", self.check_works, group)
 
         def of_call(group: Any) -> None:
-            self.assertRaisesRegex(RuntimeError, "timed out after 0.2s", group.barrier(BRIEFLY).wait)
+            self.assertRaisesRegex(RuntimeError, "waited 0.2s for barrier", group.barrier(BRIEFLY).wait)
 
         def of_monitored_barrier(group: Any) -> None:
             self.assertRaisesRegex(RuntimeError, "rank 1", group.monitored_barrier, BRIEFLY)
@@ -167,7 +167,7 @@ class Endings(TorchCase):
             self.await_news("waited")
         work = dist.barrier(async_op=True)
         if self.rank == 0:
-            self.assertRaisesRegex(RuntimeError, "timed out", work.wait, BRIEFLY)
+            self.assertRaisesRegex(RuntimeError, "timeout has passed", work.wait, BRIEFLY)
             self.tell("waited")
         self.assertTrue(work.wait())
 

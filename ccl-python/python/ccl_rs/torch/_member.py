@@ -56,13 +56,13 @@ class Member:
         self.calls += 1
         if profiler._is_profiler_enabled:
             make = partial(_profiled, make)
-        timeout = opts.timeout
-        if not opts.asyncOp and timeout == UNSET_TIMEOUT and self._coalesced is None:
+        has_timeout = opts.timeout != UNSET_TIMEOUT
+        if not (opts.asyncOp or has_timeout) and self._coalesced is None:
             make(name, True, *arguments)
             return ENDED
         work = self.started(name, make(name, False, *arguments), results)
-        if timeout != UNSET_TIMEOUT:
-            work.timeout_of_call = seconds(timeout)
+        if has_timeout:
+            work.timeout_of_call = seconds(opts.timeout)
         return work
 
     def message(self, name: str, send: Any, recv: Any, peer: int | None, tag: int) -> dist.Work:
@@ -128,5 +128,7 @@ def _make_error(global_ranks: Sequence[int], kind: str, message: str) -> Excepti
         f"{rank} is global rank {global_ranks[rank]}" for rank in named if rank < len(global_ranks)
     ]:
         message += f" (in this group, {', '.join(others)})"
+    if kind == "Timeout":
+        message = f"the timeout has passed: {message}"
     error: Exception = dist.DistBackendError(f"ccl: {message}")
     return error

@@ -39,7 +39,7 @@ class Work(dist.Work):
             return True
         if not seconds(timeout):
             self._member.abort()
-        raise self._member.make_error("Timeout", f"{self._collective} timed out after {patience:g}s")
+        raise self._member.make_error("Timeout", f"waited {patience:g}s for {self._collective}")
 
     def synchronize(self) -> None:
         self.wait()
