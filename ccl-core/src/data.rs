@@ -87,6 +87,21 @@ impl Op {
     pub const ALL: &[Self] = Self::VARIANTS;
 }
 
+/// How integers are combined bit by bit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr)]
+#[repr(u8)]
+pub enum Bitwise {
+    /// The bits that all ranks have set.
+    #[strum(to_string = "band")]
+    And,
+    /// The bits that any rank has set.
+    #[strum(to_string = "bor")]
+    Or,
+    /// The bits that an odd number of ranks have set.
+    #[strum(to_string = "bxor")]
+    Xor,
+}
+
 /// Where a fold stands in a reduction, which decides whether it reads and writes elements or accumulators.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]

@@ -15,7 +15,7 @@ mod work_settings;
 
 pub use algorithm::Algorithm;
 pub use collective::Collective;
-pub use data::{DataType, Element, Op, Stage};
+pub use data::{Bitwise, DataType, Element, Op, Stage};
 pub use error::{Error, ErrorKind, RankList, Result};
 pub use network_settings::{NetworkSettings, NicPolicy, Secret, Transport};
 pub use settings::{LogLevel, Override, Settings};

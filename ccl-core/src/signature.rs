@@ -1,6 +1,6 @@
 //! What ranks must agree on about a call.
 
-use crate::{Algorithm, Collective, DataType, Op};
+use crate::{Algorithm, Bitwise, Collective, DataType, Op};
 use std::fmt::{self, Display};
 
 /// A call's arguments, packed to travel with each of its messages and to be compared in two instructions.
@@ -17,6 +17,7 @@ pub struct Signature {
 
 const OP_SHIFT: u32 = 16;
 const DETAIL_SHIFT: u32 = 48;
+const FIRST_BITWISE: u8 = 0xf0;
 const PREMUL_SUM: u8 = 0xfe;
 const FUNCTION: u8 = 0xff;
 
@@ -48,6 +49,11 @@ impl Signature {
     /// The same call with a pre-multiplied sum as its operation.
     pub fn with_premul_sum(self) -> Self {
         self.with_op(PREMUL_SUM)
+    }
+
+    /// The same call with a bitwise operation.
+    pub fn with_bitwise(self, op: Bitwise) -> Self {
+        self.with_op(FIRST_BITWISE + op as u8)
     }
 
     /// The same call with a user's function on elements of `bytes` as its operation.
@@ -99,11 +105,12 @@ impl Display for Signature {
         if collective != Collective::Barrier {
             write!(f, "count {}, {data_type}", self.count)?;
         }
-        match Op::from_repr(op) {
+        match (Op::from_repr(op), Bitwise::from_repr(op.wrapping_sub(FIRST_BITWISE))) {
             _ if !collective.reduces() => {}
-            Some(op) => write!(f, ", {op}")?,
-            None if op == PREMUL_SUM => f.write_str(", premul_sum")?,
-            None => write!(f, ", a function on elements of {} bytes", self.kind >> DETAIL_SHIFT)?,
+            (Some(op), _) => write!(f, ", {op}")?,
+            (_, Some(op)) => write!(f, ", {op}")?,
+            _ if op == PREMUL_SUM => f.write_str(", premul_sum")?,
+            _ => write!(f, ", a function on elements of {} bytes", self.kind >> DETAIL_SHIFT)?,
         }
         if collective.is_rooted() {
             write!(f, ", root {}", (self.kind >> 32) as u16)?;

@@ -16,6 +16,7 @@ mod interrupt;
 mod joining;
 mod memory;
 mod operand;
+mod range;
 mod reduction;
 mod request;
 
@@ -29,6 +30,7 @@ mod _core {
         communicator::Communicator,
         joining::{join, join_launched, new_id},
         memory::SharedMemory,
+        range::Range,
         request::Request,
     };
 

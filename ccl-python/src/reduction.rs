@@ -2,8 +2,8 @@
 
 use crate::element::{Class, Element};
 use crate::error::{Result, invalid};
-use bytemuck::Pod;
-use ccl::{CustomOp, DataType, Op, bf16, f16};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ccl::{Bitwise, CustomOp, DataType, Op, bf16, f16};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use std::ops::{Add, Mul, Sub};
@@ -35,7 +35,8 @@ impl Arithmetic {
         };
         let name = name.to_str()?;
         let built_in = |op| Ok(Self { op, ..Self::moving(element) });
-        let custom = |op: ccl::Result<_>| Ok(Self { scale: 1, custom: Some(op?), ..Self::moving(element) });
+        let custom = |op| Ok(Self { scale: 1, custom: Some(op), ..Self::moving(element) });
+        let bitwise = |op| custom(CustomOp::bitwise(plain.data_type, op));
         use Class::*;
         match (name, element.class) {
             ("sum" | "max" | "bor", Bool) => built_in(Op::Max),
@@ -45,11 +46,11 @@ impl Arithmetic {
             ("prod", Int | Uint | Float | Bfloat) => built_in(Op::Prod),
             ("min", Int | Uint | Float | Bfloat) => built_in(Op::Min),
             ("max", Int | Uint | Float | Bfloat) => built_in(Op::Max),
-            ("band", Int | Uint) => custom(elementwise(element, |a: u8, b| a & b)),
-            ("bor", Int | Uint) => custom(elementwise(element, |a: u8, b| a | b)),
-            ("bxor", Int | Uint | Bool) => custom(elementwise(element, |a: u8, b| a ^ b)),
-            ("prod", Complex) if element.bytes == 8 => custom(elementwise(element, multiply::<f32>)),
-            ("prod", Complex) if element.bytes == 16 => custom(elementwise(element, multiply::<f64>)),
+            ("band", Int | Uint) => bitwise(Bitwise::And),
+            ("bor", Int | Uint) => bitwise(Bitwise::Or),
+            ("bxor", Int | Uint | Bool) => bitwise(Bitwise::Xor),
+            ("prod", Complex) if element.bytes == 8 => custom(complex_product::<f32>()?),
+            ("prod", Complex) if element.bytes == 16 => custom(complex_product::<f64>()?),
             ("avg" | "prod" | "min" | "max" | "band" | "bor" | "bxor", _) => {
                 invalid!("op is {name}, which is not defined for {element}")
             }
@@ -58,23 +59,13 @@ impl Arithmetic {
     }
 }
 
-/// `T` is an element, or a part of one.
-fn elementwise<T: Pod>(
-    element: Element,
-    combine: impl Fn(T, T) -> T + Send + Sync + 'static,
-) -> ccl::Result<CustomOp> {
-    CustomOp::untyped(element.bytes, move |left, right, _| {
-        for (left, right) in bytemuck::cast_slice_mut(left).iter_mut().zip(bytemuck::cast_slice(right)) {
-            *left = combine(*left, *right);
+fn complex_product<T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>() -> ccl::Result<CustomOp> {
+    CustomOp::untyped(size_of::<[T; 2]>(), |left, right, _| {
+        for (left, &[c, d]) in cast_slice_mut(left).iter_mut().zip(cast_slice::<_, [T; 2]>(right)) {
+            let [a, b]: [T; 2] = *left;
+            *left = [a * c - b * d, a * d + b * c];
         }
     })
-}
-
-fn multiply<T: Copy + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>(
-    [a, b]: [T; 2],
-    [c, d]: [T; 2],
-) -> [T; 2] {
-    [a * c - b * d, a * d + b * c]
 }
 
 fn premultiplied(element: Element, data_type: DataType, factor: &Bound<PyAny>) -> Result<CustomOp> {

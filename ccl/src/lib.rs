@@ -49,7 +49,7 @@ mod window;
 pub use buffers::Buffers;
 pub use call::{ANY_RANK, Call, Shape};
 pub use ccl_core::{
-    Algorithm, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
+    Algorithm, Bitwise, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
 };
 pub use ccl_core::{CpuList, Instructions, Priority, WorkSettings};
 pub use ccl_core::{Network, Override, Rank, RankList, Result, Seat, Settings, Topology};

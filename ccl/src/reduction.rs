@@ -1,6 +1,6 @@
 //! Operations beyond the built-in ones.
 
-use ccl_core::{DataType, Element, Error, Op, Result};
+use ccl_core::{Bitwise, DataType, Element, Error, Op, Result};
 use half::{bf16, f16};
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 /// A factor is kept this many times over, so that a kernel can multiply by it as by a buffer.
 const FACTOR_BYTES: usize = 2048;
 
-/// A pre-multiplied sum, or a function of the caller's. It works on host memory, and is cheap to clone.
+/// A pre-multiplied sum, a bitwise operation, or a function of the caller's. It works on host memory, and is cheap to clone.
 ///
 /// ```
 /// use ccl::CustomOp;
@@ -34,6 +34,8 @@ pub(crate) struct Definition {
     pub data_type: Option<DataType>,
     pub element_bytes: usize,
     pub rule: Rule,
+    /// What its function does, if that is known, and so can be compared between ranks.
+    pub bitwise: Option<Bitwise>,
 }
 
 pub(crate) type Function = dyn Fn(&mut [u8], &[u8], usize) + Send + Sync;
@@ -72,7 +74,21 @@ impl CustomOp {
             DataType::Bf16 => widened(bytemuck::pod_read_unaligned::<bf16>(scalar).to_f32()),
             _ => repeat(data_type, scalar),
         };
-        Ok(Self(Arc::new(Definition { data_type: Some(data_type), element_bytes, rule })))
+        Ok(Self(Arc::new(Definition { data_type: Some(data_type), element_bytes, rule, bitwise: None })))
+    }
+
+    /// Combines the bits of elements of `data_type`. Unlike a function of the caller's, it is compared between ranks.
+    pub fn bitwise(data_type: DataType, op: Bitwise) -> Self {
+        fn bytewise(combine: impl Fn(u8, u8) -> u8 + Send + Sync + 'static) -> Box<Function> {
+            Box::new(move |left, right, _| left.iter_mut().zip(right).for_each(|(a, &b)| *a = combine(*a, b)))
+        }
+        let rule = Rule::Function(match op {
+            Bitwise::And => bytewise(|a, b| a & b),
+            Bitwise::Or => bytewise(|a, b| a | b),
+            Bitwise::Xor => bytewise(|a, b| a ^ b),
+        });
+        let element_bytes = data_type.size();
+        Self(Arc::new(Definition { data_type: Some(data_type), element_bytes, rule, bitwise: Some(op) }))
     }
 
     /// A function that combines each element of its second slice into that of its first. Ranks are folded from left
@@ -85,7 +101,12 @@ impl CustomOp {
             combine(bytemuck::cast_slice_mut(left), bytemuck::cast_slice(right))
         };
         let rule = Rule::Function(Box::new(function));
-        Self(Arc::new(Definition { data_type: Some(T::TYPE), element_bytes: size_of::<T>(), rule }))
+        Self(Arc::new(Definition {
+            data_type: Some(T::TYPE),
+            element_bytes: size_of::<T>(),
+            rule,
+            bitwise: None,
+        }))
     }
 
     /// [`new`](Self::new) for elements of `element_bytes`, which a [raw](crate::Call::from_raw) call then counts in.
@@ -104,6 +125,7 @@ impl CustomOp {
             data_type: None,
             element_bytes,
             rule: Rule::Function(Box::new(combine)),
+            bitwise: None,
         })))
     }
 

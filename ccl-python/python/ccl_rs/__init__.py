@@ -19,6 +19,7 @@ from ._errors import (
 )
 from ._memory import shared_bytes, zeros
 from ._request import Request
+from ._trace import trace_range
 
 __version__ = VERSION
 __all__ = [
@@ -35,5 +36,6 @@ __all__ = [
     "Request",
     "new_id",
     "shared_bytes",
+    "trace_range",
     "zeros",
 ]

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, final
 
-__all__ = ["VERSION", "Communicator", "Request", "SharedMemory", "join", "join_launched", "new_id"]
+__all__ = ["VERSION", "Communicator", "Range", "Request", "SharedMemory", "join", "join_launched", "new_id"]
 
 _MakeError: TypeAlias = Callable[[str, str], Exception]
 
@@ -54,6 +54,11 @@ class SharedMemory:
     def __new__(cls, bytes: int) -> SharedMemory: ...
     @property
     def address(self) -> int: ...
+
+@final
+class Range:
+    def __new__(cls, name: str) -> Range: ...
+    def end(self) -> None: ...
 
 def new_id(hosted: bool) -> str: ...
 def join(

@@ -3,7 +3,7 @@
 mod check;
 
 use crate::CustomOp;
-use crate::reduction::Rule;
+use crate::reduction::{Definition, Rule};
 use crate::trace::Entry;
 use ccl_core::plan::Variant;
 use ccl_core::schedule::Place;
@@ -139,10 +139,11 @@ impl Job {
     pub fn signature(&self, algorithm: Algorithm) -> Signature {
         let plain = Signature::new(self.collective, self.data_type, self.op, algorithm, self.root)
             .with_count(self.count);
-        match self.rule() {
+        match self.custom.as_ref().map(CustomOp::definition) {
             None => plain,
-            Some(Rule::PremulSum(..)) => plain.with_premul_sum(),
-            Some(Rule::Function(_)) => plain.with_function(self.width as u16),
+            Some(Definition { rule: Rule::PremulSum(..), .. }) => plain.with_premul_sum(),
+            Some(&Definition { bitwise: Some(op), .. }) => plain.with_bitwise(op),
+            Some(_) => plain.with_function(self.width as u16),
         }
     }
 

@@ -141,6 +141,21 @@ fn an_operation_must_fit_its_call() {
 }
 
 #[test]
+fn bitwise_operations_are_told_apart() {
+    use ccl::Bitwise::{And, Or, Xor};
+    ranks(3, |world| {
+        let bitwise = |op| CustomOp::bitwise(ccl::DataType::U16, op);
+        for (op, expected) in [(And, 0x100), (Or, 0x10f), (Xor, 0x109)] {
+            let mut bits = [0x100u16 | 3 << world.rank(); 67];
+            world.allreduce(&mut bits, &bitwise(op)).unwrap();
+            assert_eq!(bits, [expected; 67]);
+        }
+        let outcome = world.allreduce(&mut [1u16], &bitwise([And, Or, Or][world.rank()]));
+        assert_fails(outcome, ErrorKind::Mismatch, &["band", "bor"]);
+    });
+}
+
+#[test]
 fn a_function_that_panics_fails_the_call_everywhere() {
     ranks(2, |world| {
         let op = CustomOp::new(|_: &mut [u8], _| std::panic::resume_unwind(Box::new(())));
