@@ -14,6 +14,11 @@ def register() -> None:
 
 
 def _create(options: Any, _backend_options: object) -> Any:
+    import torch
+
+    # Older ones cannot describe a tensor's memory to the core.
+    if torch.__version__ < "2.10":
+        raise RuntimeError(f'the backend "ccl" needs PyTorch 2.10 or newer, but this is {torch.__version__}')
     from ccl_rs.torch._group import create
 
     return create(options)

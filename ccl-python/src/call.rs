@@ -7,6 +7,10 @@ use crate::operand::Operand;
 use crate::reduction::Arithmetic;
 use ccl::{ANY_RANK, Call, Collective, Rank, Shape};
 use pyo3::prelude::*;
+use std::ops::Range;
+
+/// A shorter list is copied, since the library has a faster path for a short buffer in one piece.
+const LEAST_LISTED_BYTES: usize = 64 << 10;
 
 /// A call as Python gives it. With one object as `send` and `recv`, it works in place.
 pub struct Arguments<'a, 'py> {
@@ -114,6 +118,16 @@ impl Side {
         Ok(Self { operand, block, counts: Some(counts) })
     }
 
+    /// Whether it is a list that would have to be copied, with an array for each block.
+    fn is_apart(&self) -> bool {
+        self.operand.span().is_none() && self.counts.is_some() && self.counts == self.operand.counts()
+    }
+
+    /// The addresses that it fills, if the library can be given those.
+    fn runs(&self) -> Option<Vec<Range<usize>>> {
+        self.operand.runs().filter(|_| self.is_apart() || self.operand.span().is_some())
+    }
+
     /// The library's elements in each block.
     fn scaled_counts(&self, size: usize, scale: usize) -> Vec<usize> {
         match &self.counts {
@@ -178,11 +192,15 @@ impl Prepared {
         };
         let block = block.unwrap_or(0);
 
-        if recv.operand.span().is_none() {
-            recv.operand.stage()?;
-        }
-        if !can_read_as_it_lies(collective, &send.operand, &recv.operand, rank * block * element.bytes) {
-            send.operand.stage()?;
+        if is_worth_listing(&send, &recv) {
+            place_apart(&mut send, &mut recv)?;
+        } else {
+            if recv.operand.span().is_none() {
+                recv.operand.stage()?;
+            }
+            if !can_read_as_it_lies(collective, &send.operand, &recv.operand, rank * block * element.bytes) {
+                send.operand.stage()?;
+            }
         }
         let (count, output) = (block * arithmetic.scale, recv.operand);
         let input = if in_place { Input::InPlace } else { Input::Separate(send.operand) };
@@ -204,8 +222,15 @@ impl Prepared {
         let Self { collective, root, count, .. } = *self;
         let (send_counts, recv_counts) = (&self.send_counts, &self.recv_counts);
         let shape = Shape { collective, data_type, op, root, count, send_counts, recv_counts };
-        // SAFETY: `new` measured both buffers against the shape, and the caller keeps them alive.
-        let call = unsafe { Call::from_raw(shape, send, self.output.base()) };
+        // SAFETY: `new` measured both buffers against the shape and ruled out overlaps, and the caller keeps them alive.
+        let call = unsafe {
+            match &self.input {
+                Input::Separate(input) if !input.addresses.is_empty() => {
+                    Call::from_blocks(shape, &input.addresses, &self.output.addresses)
+                }
+                _ => Call::from_raw(shape, send, self.output.base()),
+            }
+        };
         match &self.arithmetic.custom {
             Some(op) => call.with_op(op),
             None if self.tag != 0 => call.with_tag(self.tag),
@@ -234,6 +259,32 @@ fn check_root(collective: Collective, root: Option<i64>, size: usize) -> Result<
         None if collective.is_rooted() || collective == Collective::Send => invalid!("{name} is None"),
         None => Ok(0),
     }
+}
+
+fn is_worth_listing(send: &Side, recv: &Side) -> bool {
+    [send, recv].iter().any(|side| side.operand.bytes() >= LEAST_LISTED_BYTES && side.is_apart())
+}
+
+/// Prepares lists of addresses. A side is copied only if it has gaps, or if an output would overlap something.
+fn place_apart(send: &mut Side, recv: &mut Side) -> Result<()> {
+    let mut outputs = recv.runs();
+    outputs.iter_mut().for_each(|runs| runs.sort_unstable_by_key(|run| run.start));
+    let outputs = outputs.filter(|runs| runs.is_sorted_by(|run, next| run.end <= next.start));
+    if outputs.is_none() {
+        recv.operand.stage()?;
+    }
+    let outputs = outputs.unwrap_or_default();
+    let is_overwritten = |input: &Range<usize>| {
+        outputs
+            .get(outputs.partition_point(|run| run.end <= input.start))
+            .is_some_and(|run| run.start < input.end)
+    };
+    if send.runs().is_none_or(|inputs| inputs.iter().any(is_overwritten)) {
+        send.operand.stage()?;
+    }
+    send.operand.list();
+    recv.operand.list();
+    Ok(())
 }
 
 /// The library takes buffers that overlap only where they do so as in place. `own` is where this rank's block starts.

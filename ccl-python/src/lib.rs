@@ -1,7 +1,7 @@
 //! `ccl_rs._core`: what the Python module and the PyTorch backend both call.
 //!
-//! A Python object is read as an [`array::Array`]. One array, or a list of them, is an [`operand::Operand`], which
-//! lies in one run of memory. A [`call::Prepared`] call has checked its operands' lengths, and a
+//! A Python object is read as an [`array::Array`]. One array, or a list of them, is an [`operand::Operand`].
+//! A [`call::Prepared`] call has checked its operands' lengths, and a
 //! [`flight::Flight`] keeps them alive until the library has let go of them.
 //!
 //! No thread of the library ever runs Python.

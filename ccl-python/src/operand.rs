@@ -1,4 +1,4 @@
-//! One side of a call, as the library wants it: in one run of memory.
+//! One side of a call, as the library wants it: in one run of memory, or in one for each rank.
 
 use crate::array::{Access, Array};
 use crate::element::Element;
@@ -9,14 +9,19 @@ use smallvec::{SmallVec, smallvec};
 use std::ops::Range;
 use std::ptr;
 
-/// An array, or a list with an array for each rank. Unless they lie end to end, a copy stands in for them.
+/// An array, or a list with an array for each rank. Where the library can't use them as they lie, a copy stands in.
 #[derive(Default)]
 pub struct Operand {
     arrays: SmallVec<[Array; 1]>,
     is_list: bool,
     /// Its capacity is the copy.
     staging: Option<Vec<u8>>,
+    /// Empty unless the call is made with lists of addresses.
+    pub addresses: Vec<*mut u8>,
 }
+
+// SAFETY: the addresses are those of its arrays, or of its copy.
+unsafe impl Send for Operand {}
 
 impl Operand {
     pub fn new(object: &Bound<PyAny>, access: Access) -> Result<Self> {
@@ -28,7 +33,7 @@ impl Operand {
         if let Some(other) = arrays.iter().find(|array| array.element != arrays[0].element) {
             invalid!("the list mixes {} and {}", arrays[0].element, other.element);
         }
-        Ok(Self { arrays, is_list, staging: None })
+        Ok(Self { arrays, is_list, ..Self::default() })
     }
 
     pub fn element(&self) -> Option<Element> {
@@ -44,7 +49,7 @@ impl Operand {
         self.is_list.then(|| self.arrays.iter().map(|array| array.count).collect())
     }
 
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.count().saturating_mul(self.element().map_or(0, |element| element.bytes))
     }
 
@@ -59,6 +64,22 @@ impl Operand {
             (array.is_contiguous() && array.base.addr() == end).then(|| end + array.bytes())
         };
         self.filled().try_fold(start, extend).map(|end| start..end)
+    }
+
+    /// The addresses that each array fills, if none has gaps.
+    pub fn runs(&self) -> Option<Vec<Range<usize>>> {
+        let run = |array: &Array| {
+            array.is_contiguous().then(|| array.base.addr()..array.base.addr() + array.bytes())
+        };
+        self.filled().map(run).collect()
+    }
+
+    /// Fills `addresses`: with each array's if they lie apart, and otherwise with the one of the whole.
+    pub fn list(&mut self) {
+        self.addresses = match self.staging.is_none() && self.span().is_none() {
+            true => self.arrays.iter().map(|array| array.base).collect(),
+            false => vec![self.base()],
+        };
     }
 
     /// Makes room for a copy, which stands in for the arrays from now on.

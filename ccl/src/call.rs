@@ -61,6 +61,8 @@ pub(crate) enum Lengths {
     Separate(usize, usize),
     /// Of the one buffer. It decides the shape's count, and where this rank's block starts.
     InPlace(usize),
+    /// As `Trusted`, but the input and the output are lists of this many addresses.
+    Listed(usize, usize),
 }
 
 impl<'a> Call<'a> {
@@ -75,6 +77,18 @@ impl<'a> Call<'a> {
     #[inline]
     pub unsafe fn from_raw(shape: Shape<'a>, send: *const u8, recv: *mut u8) -> Self {
         Self::new(shape, send, recv, Lengths::Trusted)
+    }
+
+    /// [`from_raw`](Self::from_raw) for blocks that lie apart, which spares long ones a copy. Each list has one address,
+    /// that of the whole buffer, or else one for each rank's block. Other ranks may make the same call in either way.
+    ///
+    /// Such a call doesn't run on a GPU or by the algorithm `direct`, and its blocks are not lent as zero-copy memory.
+    ///
+    /// # Safety
+    /// As for `from_raw`, block by block. No block of `recv` may overlap another block of either list.
+    pub unsafe fn from_blocks(shape: Shape<'a>, send: &'a [*mut u8], recv: &'a [*mut u8]) -> Self {
+        let lengths = Lengths::Listed(send.len(), recv.len());
+        Self::new(shape, send.as_ptr().cast(), recv.as_ptr().cast_mut().cast(), lengths)
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 """Times the backend beside Gloo, on 2 ranks with one thread each. `tests/python/run speed` runs it.
 
-The backends take turns within one pair of processes. A figure is the median of its turns, on the slower rank.
+The backends take turns within one pair of processes. A turn takes the time of the slower rank.
+A collective's input is written anew before each call, outside the time taken.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.distributed import fake_pg  # noqa: F401 (It registers the backend "fake".)
 
 SIZES = [8 << shift for shift in (0, 3, 6, 9, 12, 15, 18, 21, 23)]
-TURNS, SECONDS_A_TURN = 5, 0.02
+TURNS, SECONDS_A_TURN = 7, 0.02
 MODEL = "distilbert/distilgpt2"
 
 Call = Callable[[], object]
@@ -30,25 +31,31 @@ def say(line: str) -> None:
         print(line, flush=True)
 
 
-def seconds_of(call: Call, repeats: int) -> float:
+def seconds_of(call: Call, repeats: int, prepare: Call) -> float:
     dist.barrier()
-    started = time.perf_counter()
+    elapsed = 0.0
     for _ in range(repeats):
+        prepare()
+        started = time.perf_counter()
         call()
-    dist.all_reduce(elapsed := torch.tensor(time.perf_counter() - started), dist.ReduceOp.MAX)
-    return float(elapsed) / repeats
+        elapsed += time.perf_counter() - started
+    dist.all_reduce(longest := torch.tensor(elapsed), dist.ReduceOp.MAX)
+    return float(longest) / repeats
 
 
-def compare(calls: dict[str, Call], turns: int = TURNS) -> dict[str, float]:
+def compare(calls: dict[str, Call], turns: int = TURNS, prepare: Call = lambda: None) -> dict[str, float]:
+    """Gives each call's best turn. That favours Gloo, whose turns vary far more."""
     for call in calls.values():
         call()
-    repeats = {name: int(SECONDS_A_TURN / seconds_of(call, 2)) + 1 for name, call in calls.items()}
-    rounds = [{name: seconds_of(call, repeats[name]) for name, call in calls.items()} for _ in range(turns)]
-    return {name: statistics.median(times[name] for times in rounds) for name in calls}
+    repeats = {name: int(SECONDS_A_TURN / seconds_of(call, 2, prepare)) + 1 for name, call in calls.items()}
+    rounds = [
+        {name: seconds_of(call, repeats[name], prepare) for name, call in calls.items()} for _ in range(turns)
+    ]
+    return {name: min(times[name] for times in rounds) for name in calls}
 
 
-def collectives_of(size: int) -> dict[str, Callable[..., object]]:
-    """`size` is the bytes in the larger buffer."""
+def collectives_of(size: int) -> dict[str, tuple[list[torch.Tensor], Callable[..., object]]]:
+    """Each with its inputs. `size` is the bytes in the larger buffer."""
     rank, whole, other = dist.get_rank(), torch.zeros(size // 4), torch.zeros(size // 4)
     half, halves = torch.zeros(size // 8), [torch.zeros(size // 8) for _ in range(2)]
 
@@ -57,30 +64,33 @@ def collectives_of(size: int) -> dict[str, Callable[..., object]]:
             step(whole, 1 - rank, group)
 
     return {
-        "all_reduce": partial(dist.all_reduce, whole),
-        "reduce": partial(dist.reduce, whole, 0),
-        "broadcast": partial(dist.broadcast, whole, 0),
-        "all_gather": partial(dist.all_gather, halves, half),
-        "all_gather_into_tensor": partial(dist.all_gather_into_tensor, whole, half),
-        "reduce_scatter": partial(dist.reduce_scatter, half, halves),
-        "reduce_scatter_tensor": partial(dist.reduce_scatter_tensor, half, whole),
-        "all_to_all_single": partial(dist.all_to_all_single, other, whole),
-        "gather": partial(dist.gather, half, None if rank else halves, 0),
-        "scatter": partial(dist.scatter, half, None if rank else halves, 0),
-        "send, recv": there_and_back,
+        "all_reduce": ([whole], partial(dist.all_reduce, whole)),
+        "all_reduce_coalesced": (halves, partial(dist.all_reduce_coalesced, halves)),
+        "reduce": ([whole], partial(dist.reduce, whole, 0)),
+        "broadcast": ([whole], partial(dist.broadcast, whole, 0)),
+        "all_gather": ([half], partial(dist.all_gather, halves, half)),
+        "all_gather_into_tensor": ([half], partial(dist.all_gather_into_tensor, whole, half)),
+        "reduce_scatter": (halves, partial(dist.reduce_scatter, half, halves)),
+        "reduce_scatter_tensor": ([whole], partial(dist.reduce_scatter_tensor, half, whole)),
+        "all_to_all": (halves, partial(dist.all_to_all, [it.clone() for it in halves], halves)),
+        "all_to_all_single": ([whole], partial(dist.all_to_all_single, other, whole)),
+        "gather": ([half], partial(dist.gather, half, None if rank else halves, 0)),
+        "scatter": (halves, partial(dist.scatter, half, None if rank else halves, 0)),
+        "send, recv": ([whole], there_and_back),
     }
 
 
 def collectives(groups: dict[str, Any], only: list[str]) -> None:
-    def on_both(call: Callable[..., object]) -> dict[str, float]:
-        return compare({name: partial(call, group=groups[name]) for name in ("gloo", "ccl")})
+    def on_both(inputs: list[torch.Tensor], call: Callable[..., object]) -> dict[str, float]:
+        calls: dict[str, Call] = {name: partial(call, group=groups[name]) for name in ("gloo", "ccl")}
+        return compare(calls, prepare=lambda: [it.fill_(1) for it in inputs])
 
     rows: dict[str, list[dict[str, float]]] = {}
     for size in SIZES:
-        for name, call in collectives_of(size).items():
+        for name, case in collectives_of(size).items():
             if name in only or not only:
-                rows.setdefault(name, []).append(on_both(call))
-    rows["barrier"] = [on_both(dist.barrier)]
+                rows.setdefault(name, []).append(on_both(*case))
+    rows["barrier"] = [on_both([], dist.barrier)]
     say(f"{'microseconds at bytes':30}" + "".join(f"{size:10}" for size in SIZES))
     for name, row in rows.items():
         for backend in ("gloo", "ccl"):
@@ -99,7 +109,8 @@ def overhead(groups: dict[str, Any], _only: list[str]) -> None:
 
     groups = {"ccl": groups["ccl"], "fake": groups["fake"], "idle in Python": Idle(0, 1)}
     data = torch.zeros(2)
-    times = compare({name: partial(dist.all_reduce, data, group=group) for name, group in groups.items()}, 25)
+    calls: dict[str, Call] = {name: partial(dist.all_reduce, data, group=it) for name, it in groups.items()}
+    times = compare(calls, 25, lambda: data.fill_(1))
     say(", ".join(f"{name}: {seconds * 1e6:.2f} us" for name, seconds in times.items()))
 
 

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import mmap
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import weakref
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import ccl_rs
 import numpy as np
@@ -34,6 +36,14 @@ class OldDLPack(OnlyDLPack):
     def __init__(self, data: Any) -> None:
         super().__init__(data)
         self.__dlpack__ = lambda: data.__dlpack__()
+
+
+def on_gpu(data: Any) -> Any:
+    """DLPack's description of this array, but for the device: `kDLCUDA` follows the address."""
+    capsule, pointer_in = data.__dlpack__(), ctypes.pythonapi.PyCapsule_GetPointer
+    pointer_in.restype = ctypes.c_void_p
+    ctypes.c_int32.from_address(pointer_in(ctypes.py_object(capsule), b"dltensor") + 8).value = 2
+    return SimpleNamespace(__dlpack__=lambda: capsule)
 
 
 class World(Case):
@@ -57,13 +67,13 @@ class World(Case):
 class Results(World):
     @on_ranks(3)
     def test_every_operation_on_every_type(self) -> None:
-        random = np.random.default_rng(0)
+        numbers = np.random.default_rng(0)
         for dtype in [*NUMBERS, "bool", "complex64", "complex128"]:
             folds: dict[Any, Any] = FOLDS | BITWISE if dtype[0] in "iub" else FOLDS
             for count in (0, 1, 67, 70_001):
-                inputs = random.integers(0, 5, (3, count)).astype(dtype)
+                inputs = numbers.integers(0, 5, (3, count)).astype(dtype)
                 if dtype[0] == "c":
-                    inputs += 1j * random.integers(-3, 3, (3, count))
+                    inputs += 1j * numbers.integers(-3, 3, (3, count))
                     folds = {"sum": np.add, "prod": np.multiply}
                 for op, fold in folds.items():
                     data = inputs[self.rank].copy()
@@ -119,6 +129,39 @@ class Results(World):
         received = np.zeros(3 * counts[rank], int)
         world.alltoallv(whole + rank, received, counts)
         same(received.reshape(3, -1), [parts[rank] + peer for peer in range(3)])
+
+    @on_ranks(5)
+    def test_long_lists_in_any_layout(self) -> None:
+        world, rank, tables, own_choice = (
+            self.world,
+            self.rank,
+            np.random.default_rng(0),
+            random.Random(self.rank),
+        )
+
+        def laid_out(rows: Any) -> Any:
+            """Each rank chooses for itself: one array, rows apart, rows in reverse, or a row with gaps."""
+            gapped = [np.repeat(rows[0], 2)[::2], *rows[1:].copy()]
+            return own_choice.choice([rows.copy(), [*map(np.copy, rows)], [*rows[::-1].copy()[::-1]], gapped])
+
+        for block in (1_700, 9_001, 70_001) * 3:
+            table = tables.integers(0, 99, (5, 5, block))
+            one, zeros = np.zeros(block, int), np.zeros((5, block), int)
+            world.alltoall(laid_out(table[rank]), each := laid_out(zeros))
+            same(each, table[:, rank])
+            world.allgather(each[rank], each)
+            same(each, table[range(5), range(5)])
+            world.alltoallv(each := laid_out(table[rank]), each)
+            same(each, table[:, rank])
+            for op, fold in (("sum", np.add), ("bxor", np.bitwise_xor)):
+                world.reduce_scatter(laid_out(table[rank]), one, cast(ccl_rs.Op, op))
+                same(one, fold.reduce(table[:, rank]))
+            world.scatter(laid_out(table[3]), one, 3)
+            world.gather(one, each := laid_out(zeros), 1)
+            same(each, table[3] if rank == 1 else zeros)
+            # One array in all places of a list must not spoil what the others get.
+            world.allgather(table[rank, 0], each := [one] * 5 if rank == 2 else laid_out(zeros))
+            same(each, [table[4, 0]] * 5 if rank == 2 else table[:, 0])
 
     @on_ranks(2)
     def test_strides_leave_their_neighbours_alone(self) -> None:
@@ -246,6 +289,7 @@ class Failures(World):
             "one place in memory": lambda: world.allreduce(
                 np.lib.stride_tricks.as_strided(three, (3,), (0,))
             ),
+            "not in host memory": lambda: world.allreduce(on_gpu(three)),
             "Python objects": lambda: world.broadcast(np.array([None]), 0),
             "blocks of 3 elements, but would receive blocks of 2": lambda: world.allgather(three, four),
             "holds float64, but the recv buffer int64": lambda: world.allgather(three, np.ones(6, int)),
@@ -267,6 +311,13 @@ class Failures(World):
     @on_ranks(2)
     def test_a_mismatch(self) -> None:
         self.assertRaisesRegex(ccl_rs.MismatchError, "rank 1", self.world.allreduce, np.ones(1 + self.rank))
+
+    @on_ranks(2)
+    def test_a_mismatch_of_bitwise_operations(self) -> None:
+        op: ccl_rs.Op = "bor" if self.rank else "band"
+        self.assertRaisesRegex(
+            ccl_rs.MismatchError, "band.*bor|bor.*band", self.world.allreduce, np.ones(1, int), op
+        )
 
     @on_ranks(3, killed=[1])
     def test_survivors_shrink_and_split(self) -> None:

@@ -12,10 +12,15 @@ import torch.distributed as dist
 from forked import IS_THOROUGH, die, on_ranks
 from torch import nn
 from torch.distributed import _functional_collectives as functional
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, post_localSGD_hook, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
+from torch.distributed.pipelining import (
+    PipelineStage,
+    Schedule1F1B,
+    ScheduleGPipe,
+    ScheduleInterleavedZeroBubble,
+)
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.functional import mse_loss
@@ -69,14 +74,27 @@ class DataParallel(TorchCase):
             "static_graph",
         ):
             assert_close(train(with_buckets(new_model(), **{option: True}), self.rank, 2), expected)
-        for hook, tolerance in [
-            (default_hooks.allreduce_hook, 1e-6),
-            (default_hooks.fp16_compress_hook, 1e-3),
-            (default_hooks.fp16_compress_wrapper(default_hooks.allreduce_hook), 1e-3),
+
+    @on_ranks(2)
+    def test_communication_hooks(self) -> None:
+        # DDP refuses the hook of this name unless there is a GPU.
+        bf16 = lambda state, bucket: default_hooks.bf16_compress_hook(state, bucket)
+        expected = train(new_model())
+        local = post_localSGD_hook.PostLocalSGDState(None, dist.group.WORLD, start_localSGD_iter=2)
+        for state, hook, tolerance in [
+            (None, default_hooks.allreduce_hook, 1e-6),
+            (None, default_hooks.fp16_compress_hook, 1e-3),
+            (None, default_hooks.fp16_compress_wrapper(default_hooks.allreduce_hook), 1e-3),
+            (None, bf16, 5e-3),
+            (local, post_localSGD_hook.post_localSGD_hook, 1e-6),
         ]:
             model = with_buckets(new_model())
-            model.register_comm_hook(None, hook)
+            model.register_comm_hook(state, hook)
             assert_close(train(model, self.rank, 2), expected, atol=tolerance, rtol=0)
+        for built_in in dist.BuiltinCommHookType.__members__.values():
+            model = with_buckets(new_model())
+            model._register_builtin_comm_hook(built_in)
+            assert_close(train(model, self.rank, 2), expected, atol=1e-3, rtol=0)
 
     @on_ranks(2)
     def test_powersgd_whose_callbacks_communicate(self) -> None:
@@ -158,6 +176,19 @@ class ModelParallel(TorchCase):
                 schedule.step(target=targets) if self.rank else schedule.step(inputs)
 
             assert_close(train(part, backward=step), expected[2:] if self.rank else expected[:2])
+
+    @on_ranks(2)
+    def test_an_interleaved_pipeline(self) -> None:
+        model = new_model()
+        parts = nn.ModuleList([model[:1], model[1:2], model[2:4], model[4:]][self.rank :: 2])
+        stages = [
+            PipelineStage(part, self.rank + 2 * n, 4, torch.device("cpu")) for n, part in enumerate(parts)
+        ]
+        step = ScheduleInterleavedZeroBubble(stages, 4, loss_fn=mse_loss).step
+        found = train(
+            parts, backward=lambda inputs, targets: step(target=targets) if self.rank else step(inputs)
+        )
+        assert_close(found, train(new_model())[slice(4, None) if self.rank else slice(4)])
 
 
 class Compiled(TorchCase):

@@ -10,7 +10,7 @@ import os
 import unittest
 from typing import Any
 
-from torch.testing._internal.common_distributed import DistTestCases
+from torch.testing._internal import common_distributed
 
 
 class PassesForGloo(str):
@@ -22,7 +22,9 @@ class PassesForGloo(str):
         return other in ("ccl", "gloo")
 
 
-os.environ.update(BACKEND="mpi", WORLD_SIZE="3")
+# MPI runs these at any size, and the others only with 8 ranks.
+common_distributed.skip_if_small_worldsize = lambda test: test
+os.environ.update(BACKEND="mpi", WORLD_SIZE="4")
 suite: Any = importlib.import_module("torch.testing._internal.distributed.distributed_test")
 FOR_MPI = {
     name: test
@@ -33,7 +35,7 @@ os.environ["BACKEND"] = "gloo"
 importlib.reload(suite)
 os.environ["BACKEND"] = suite.BACKEND = PassesForGloo("ccl")
 for feature in ("ddp", "subgroup", "plugin"):
-    DistTestCases.backend_feature[feature].add("ccl")
+    common_distributed.DistTestCases.backend_feature[feature].add("ccl")
 
 
 class Upstream(suite.TestDistBackend, suite.DistributedTest._DistTestBase):

@@ -80,6 +80,7 @@ impl Candidate {
         let crate::Shape { collective, data_type, op, count, .. } = call.shape;
         let count = match call.lengths {
             Lengths::Trusted => count,
+            Lengths::Listed(..) => return None,
             Lengths::InPlace(length) => length,
             Lengths::Separate(input, output) => (input == output).then_some(input)?,
         };
@@ -252,7 +253,7 @@ impl Bundle {
     fn job(&mut self, start: usize, count: usize) -> Job {
         let Kind { data_type, op, .. } = self.kind;
         let base = self.packed.as_mut_ptr().wrapping_add(start * data_type.size());
-        let region = || Region { base, total: count, block: count, starts: Vec::new() };
+        let region = || Region { base, total: count, block: count, starts: Vec::new(), list: None };
         let (collective, width, input, output) =
             (Collective::Allreduce, data_type.size(), region(), region());
         Job {
@@ -267,6 +268,7 @@ impl Bundle {
             input,
             output,
             in_place: true,
+            is_listed: false,
             is_direct: false,
             trace: None,
         }

@@ -7,7 +7,7 @@ use super::{Executor, Start, State, Ticket, Until, drive};
 use crate::job::Job;
 use crate::trace::{Entry, Facts};
 use crate::{ANY_RANK, Call};
-use ccl_core::{Algorithm, ErrorKind, Priority, Result};
+use ccl_core::{Algorithm, Error, ErrorKind, Priority, Result};
 use std::iter::once;
 
 /// Whether a call's caller waits for it at once.
@@ -136,6 +136,9 @@ impl Executor {
             let priority = if mode == Mode::Asynchronous { self.priority(&state, &job, call) } else { 0 };
             return Ok(state.enter(self, Job { trace, ..job }, start, priority));
         };
+        if job.is_listed {
+            return Err(Error::argument("the algorithm direct takes no blocks that lie apart"));
+        }
         let barrier = Job { is_direct: true, ..state.check(self, call)? };
         let facts = job.facts(Algorithm::Direct, state.counters.next_collective());
         trace.iter_mut().for_each(|entry| self.trace_start(entry, facts, None));

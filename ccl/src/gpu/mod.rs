@@ -91,7 +91,7 @@ impl Attachment {
         self.watchdog.collect_report();
         let mut job = self.executor.check_for_gpu(call)?;
         for (name, region) in [("send", &job.input), ("recv", &job.output)] {
-            if region.total > 0 && !self.device.can_address(region.base) {
+            if region.list.is_some() || region.total > 0 && !self.device.can_address(region.base) {
                 return Err(Error::argument(format_args!(
                     "the {name} buffer is not memory that the GPU can reach"
                 )));

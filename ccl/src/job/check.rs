@@ -5,6 +5,8 @@ use crate::call::{Call, Lengths, Shape};
 use crate::reduction::Definition;
 use crate::{ANY_RANK, CustomOp};
 use ccl_core::{Collective, Error, Op, Rank, Result};
+use std::ptr::{NonNull, null_mut};
+use std::slice;
 
 /// What a buffer holds on one rank.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +39,8 @@ struct Side<'a> {
     base: *mut u8,
     /// Present if its blocks are uneven.
     counts: Option<&'a [usize]>,
+    /// Present in place of `base` if its blocks lie apart.
+    list: Option<&'a [*mut u8]>,
 }
 
 macro_rules! invalid {
@@ -63,13 +67,18 @@ impl Job {
         let (input_holds, output_holds) = holds(collective, rank == root);
         let side = |name, holds, base, counts| {
             let counts = (holds == Holds::BlockPerRank && collective.is_uneven()).then_some(counts);
-            Side { name, holds, base, counts }
+            Side { name, holds, base, counts, list: None }
         };
         let mut send = side("send", input_holds, call.input.cast_mut(), send_counts);
         let mut recv = side("recv", output_holds, call.output, recv_counts);
+        if let Lengths::Listed(inputs, outputs) = call.lengths {
+            // SAFETY: such a call's pointers are those of lists with these lengths.
+            unsafe { send.read_list(inputs, size).and(recv.read_list(outputs, size)) }?;
+        }
+        let is_listed = matches!(call.lengths, Lengths::Listed(..));
         let own_count = if collective.is_uneven() { own_count(&send, &recv, rank, size)? } else { None };
         let count = match call.lengths {
-            Lengths::Trusted => count,
+            Lengths::Trusted | Lengths::Listed(..) => count,
             Lengths::Separate(length, _) if send.holds == Holds::OneBlock => length,
             Lengths::Separate(_, length) if recv.holds == Holds::OneBlock => length,
             Lengths::InPlace(length) if ![send.holds, recv.holds].contains(&Holds::BlockPerRank) => length,
@@ -90,7 +99,7 @@ impl Job {
             _ => (0, 0),
         };
         match call.lengths {
-            Lengths::Trusted => {}
+            Lengths::Trusted | Lengths::Listed(..) => {}
             Lengths::Separate(send_length, recv_length) => {
                 send.check_length(send_length, input.total, size)?;
                 recv.check_length(recv_length, output.total, size)?;
@@ -108,7 +117,7 @@ impl Job {
                     (input.base.wrapping_add(offsets.0), output.base.wrapping_add(offsets.1));
             }
         }
-        let in_place = overlap(&input, &output, width);
+        let in_place = !is_listed && overlap(&input, &output, width);
         if in_place && input.base.wrapping_sub(offsets.0) != output.base.wrapping_sub(offsets.1) {
             invalid!("the send and recv buffers overlap, but not as they must for {collective} in place");
         }
@@ -129,6 +138,7 @@ impl Job {
             input,
             output,
             in_place,
+            is_listed,
             is_direct: false,
             trace: None,
         })
@@ -142,7 +152,9 @@ fn custom_width(custom: &CustomOp, call: &Call) -> Result<usize> {
         Some(made_for) if made_for != called => {
             invalid!("op was made for {made_for}, but the data type is {called}")
         }
-        _ if element_bytes != called.size() && !matches!(call.lengths, Lengths::Trusted) => {
+        _ if element_bytes != called.size()
+            && matches!(call.lengths, Lengths::Separate(..) | Lengths::InPlace(_)) =>
+        {
             invalid!("op was made for elements of {element_bytes} bytes, but the buffers hold {called}")
         }
         _ => Ok(element_bytes),
@@ -172,6 +184,23 @@ fn overlap(a: &Region, b: &Region, width: usize) -> bool {
 }
 
 impl Side<'_> {
+    /// # Safety
+    /// `base` must point to `length` addresses, which outlive `self`.
+    #[cold]
+    unsafe fn read_list(&mut self, length: usize, size: usize) -> Result<()> {
+        // SAFETY: this function has the same terms.
+        let list = unsafe { slice::from_raw_parts(self.base.cast::<*mut u8>(), length) };
+        (self.base, self.list) = match (list, self.holds) {
+            (_, Holds::Nothing) => (null_mut(), None),
+            (&[whole], _) => (whole, None),
+            (_, Holds::BlockPerRank) if length == size => (null_mut(), Some(list)),
+            _ => {
+                invalid!("the {} list has {length} addresses: expected one, or one for each block", self.name)
+            }
+        };
+        Ok(())
+    }
+
     #[inline]
     fn region(
         &self,
@@ -202,10 +231,15 @@ impl Side<'_> {
                 None => invalid!("count is {count}, which is more bytes than memory can hold"),
             }
         }
-        if total > 0 && self.base.is_null() {
+        let is_missing = |(rank, block): (usize, &*mut u8)| {
+            block.is_null() && self.counts.map_or(count, |it| it[rank]) > 0
+        };
+        if total > 0 && self.list.map_or(self.base.is_null(), |list| list.iter().enumerate().any(is_missing))
+        {
             invalid!("the {} buffer is NULL", self.name);
         }
-        Ok(Region { base: self.base, total, block: count, starts })
+        let list = self.list.map(|list| NonNull::from(list).cast());
+        Ok(Region { base: self.base, total, block: count, starts, list })
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use crate::trace::Entry;
 use ccl_core::plan::Variant;
 use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, Collective, DataType, Op, Rank, Signature};
+use std::ptr::NonNull;
 
 /// Everything about a call that is needed to run it. It borrows only the buffers.
 pub struct Job {
@@ -26,6 +27,8 @@ pub struct Job {
     pub input: Region,
     pub output: Region,
     pub in_place: bool,
+    /// Whether it was given lists of addresses.
+    pub is_listed: bool,
     /// Whether it is only the barrier before MPI runs the call.
     pub is_direct: bool,
     pub trace: Option<Box<Entry>>,
@@ -42,6 +45,8 @@ pub struct Region {
     pub block: usize,
     /// Where uneven blocks start, and where the last one ends. Empty for equal blocks.
     pub starts: Vec<usize>,
+    /// The caller's list of the blocks' addresses, if they lie apart. `base` is then null.
+    pub list: Option<NonNull<*mut u8>>,
 }
 
 impl Region {
@@ -132,7 +137,12 @@ impl Job {
     /// The address of a block of input or output.
     #[inline]
     pub fn address(&self, place: Place) -> *mut u8 {
-        self.bases()[usize::from(matches!(place, Place::Output(_)))].wrapping_add(self.block(place).0)
+        let region = if let Place::Output(_) = place { &self.output } else { &self.input };
+        match (region.list, place) {
+            // SAFETY: the list has an address for each block, and stays borrowed as the buffers do.
+            (Some(list), Place::Input(block) | Place::Output(block)) => unsafe { list.add(block).read() },
+            _ => region.base.wrapping_add(self.block(place).0),
+        }
     }
 
     /// What all ranks must agree on.

@@ -133,3 +133,31 @@ fn more_elements_than_32_bits_count() {
         check(&mut output, 1);
     });
 }
+
+#[test]
+fn blocks_may_lie_apart() {
+    use ccl::{Call, Collective, DataType, ErrorKind, Shape};
+    ranks(3, |world| {
+        let rank = world.rank() as u32;
+        let addresses =
+            |blocks: &mut [Vec<u32>]| Vec::from_iter(blocks.iter_mut().map(|it| it.as_mut_ptr().cast()));
+        let run = |collective, send: &mut [Vec<u32>], recv: &mut [Vec<u32>]| {
+            let shape = Shape::new(collective, DataType::U32, send[0].len());
+            // SAFETY: every block has the shape's count, and is a vector of its own.
+            world.run(unsafe { Call::from_blocks(shape, &addresses(send), &addresses(recv)) })
+        };
+        // The second of a size would find the recipe of the first, if it had left one.
+        for count in [5, 5, 300_007] {
+            let blocks = |value: &dyn Fn(u32) -> u32| [0, 1, 2].map(|peer| vec![value(peer); count]);
+            let (mut send, mut recv) = (blocks(&|peer| 10 * rank + peer), blocks(&|_| 99));
+            run(Collective::Alltoall, &mut send, &mut recv).unwrap();
+            assert!(recv == blocks(&|peer| 10 * peer + rank));
+            run(Collective::Allgather, &mut send[..1], &mut recv).unwrap();
+            assert!(recv == blocks(&|peer| 10 * peer));
+            run(Collective::ReduceScatter, &mut send, &mut recv[..1]).unwrap();
+            assert!(recv[0] == vec![30 + 3 * rank; count]);
+            let outcome = run(Collective::Alltoall, &mut send[..2], &mut recv);
+            crate::support::assert_fails(outcome, ErrorKind::InvalidArgument, &["send list has 2"]);
+        }
+    });
+}

@@ -26,7 +26,7 @@ class BackendCCL(Collectives, Backend):
     supports_shrinking = True
     # PyTorch's own properties for these would call themselves without end.
     supports_coalescing = supports_splitting = supports_time_estimate = False
-    supports_reconfigure = supports_window = False
+    supports_reconfigure = supports_window = supports_abort_hooks = _supports_time_estimate = False
 
     @property
     def options(self) -> Backend.Options:

@@ -91,7 +91,7 @@ class Member:
     def barrier_within(self, timeout: timedelta) -> None:
         """The library's own timeout is used, since its error names the ranks that are missing."""
         self.futures.run_callbacks()
-        self.core.set_timeout(seconds(timeout))
+        self.core.set_timeout(seconds(self._timeout) if timeout == UNSET_TIMEOUT else timeout.total_seconds())
         try:
             self.core.call("barrier", True, None, None, None)
         finally:
@@ -124,10 +124,11 @@ def _make_error(global_ranks: Sequence[int], kind: str, message: str) -> Excepti
     if kind == "InvalidArgument":
         return InvalidArgumentError(message)
     named = sorted({int(rank) for rank in re.findall(r"\brank (\d+)", message)})
-    if others := [
-        f"{rank} is global rank {global_ranks[rank]}" for rank in named if rank < len(global_ranks)
-    ]:
-        message += f" (in this group, {', '.join(others)})"
+    pairs = [(rank, global_ranks[rank]) for rank in named if rank < len(global_ranks)]
+    if any(rank != outside for rank, outside in pairs):
+        message += (
+            f" (in this group, {', '.join(f'{rank} is global rank {outside}' for rank, outside in pairs)})"
+        )
     if kind == "Timeout":
         message = f"the timeout has passed: {message}"
     error: Exception = dist.DistBackendError(f"ccl: {message}")

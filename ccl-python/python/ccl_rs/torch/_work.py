@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from datetime import timedelta
+from types import FrameType
 from typing import TYPE_CHECKING
 
 import torch
@@ -73,13 +75,21 @@ class Work(dist.Work):
 
     _source_rank = source_rank
 
-    def get_future(self) -> Future:
+    def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
+        if _is_autograd(sys._getframe().f_back) and any(it.dtype == torch.float16 for it in self._results):
+            # DDP's built-in compression wants a future typed as a list of tensors. Python can only make one that is done.
+            return torch._C.fork(self.result)
         if self._future is None:
             # The future has a twin of this, since a cycle would keep the tensors until the next collection.
             twin = Work(self._member, self._collective, self._request, self._results)
             twin.timeout_of_call = self.timeout_of_call
             self._future = self._member.futures.of(twin.result, self.is_completed(), self._collective)
         return self._future
+
+
+def _is_autograd(caller: FrameType | None) -> bool:
+    """If so, the call came from C++ during a backward pass."""
+    return caller is not None and caller.f_globals.get("__name__") == "torch.autograd.graph"
 
 
 @untraced
