@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -145,7 +146,11 @@ def training(wrap: Callable[[Any, Any], Any], groups: dict[str, Any], _only: lis
 
 
 def ddp(model: Any, group: Any) -> Any:
-    return DistributedDataParallel(model, process_group=group, init_sync=False)
+    model = DistributedDataParallel(model, process_group=group, init_sync=False)
+    if dist.get_backend(group) == "fake":
+        # Its futures hold no tensors.
+        model.register_comm_hook(None, noop_hook)
+    return model
 
 
 def fsdp2(model: Any, group: Any) -> Any:

@@ -48,7 +48,14 @@ class Ranges(Case):
         os.environ["CCL_TRACE"] = str(self.folder)
         self.mark()
         merged = self.folder / "merged.json"
-        command = [Path(sys.executable).with_name("ccl"), "trace", "merge", self.folder, "-o", merged]
+        command: list[str | Path] = [
+            Path(sys.executable).with_name("ccl"),
+            "trace",
+            "merge",
+            self.folder,
+            "-o",
+            merged,
+        ]
         subprocess.run(command, check=True, timeout=DEADLINE)
         events = [event for event in json.loads(merged.read_text())["traceEvents"] if event["ph"] == "X"]
         spans = {event["name"]: (event["ts"], event["ts"] + event["dur"]) for event in events}

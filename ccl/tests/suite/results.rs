@@ -143,8 +143,9 @@ fn blocks_may_lie_apart() {
             |blocks: &mut [Vec<u32>]| Vec::from_iter(blocks.iter_mut().map(|it| it.as_mut_ptr().cast()));
         let run = |collective, send: &mut [Vec<u32>], recv: &mut [Vec<u32>]| {
             let shape = Shape::new(collective, DataType::U32, send[0].len());
+            let (send, recv) = (addresses(send), addresses(recv));
             // SAFETY: every block has the shape's count, and is a vector of its own.
-            world.run(unsafe { Call::from_blocks(shape, &addresses(send), &addresses(recv)) })
+            world.run(unsafe { Call::from_blocks(shape, &send, &recv) })
         };
         // The second of a size would find the recipe of the first, if it had left one.
         for count in [5, 5, 300_007] {
