@@ -3,6 +3,7 @@
 
 #include <mpi.h>
 #include <pthread.h>
+#include <unistd.h>
 
 enum { LONG = 300000, OWN_TAG = 77 };
 
@@ -26,6 +27,19 @@ static void mix_traffic(MPI_Comm half) {
         CHECK(ours[count - 1] == ranks - 1 + turn && sum == ranks * (ranks - 1) / 2);
     }
     free(sent), free(got), free(ours);
+}
+
+/* The caller stays away for long enough that a worker would take over, which the lower levels must not allow. */
+static void start_and_stay_away(void) {
+    int32_t *data = allocate(4 * LONG);
+    onecclRequest_t request;
+    const onecclCall_t call = {.datatype = onecclInt32, .op = onecclMax, .send = data, .recv = data, .count = LONG};
+    data[LONG - 1] = rank;
+    OK(onecclStart(&call, world, &request));
+    usleep(20000);
+    OK(onecclWait(&request));
+    CHECK(data[LONG - 1] == ranks - 1);
+    free(data);
 }
 
 static void *use_on_another_thread(void *comm) {
@@ -59,6 +73,7 @@ int main(int count, char **arguments) {
     CHECK(onecclCommUserRank(world, &found) == onecclSuccess && found == rank);
     CHECK(onecclCommCount(world, &found) == onecclSuccess && found == ranks);
     mix_traffic(half);
+    start_and_stay_away();
     OK(onecclCommInitFromMpi(&other, &half));
     OK(onecclCommInitFromMpi(&late, &half));
     MPI_Comm_free(&half);

@@ -46,7 +46,7 @@ impl Offer {
         match self {
             Self::Tcp => "TCP".into(),
             Self::Ofi { provider, .. } => format!("libfabric's {provider}"),
-            Self::Mpi { .. } => "MPI".into(),
+            Self::Mpi { .. } => crate::fabric::mpi::NETWORK.into(),
         }
     }
 }

@@ -89,6 +89,12 @@ impl Links {
         self.span.as_ref().map(|span| span.remote.name())
     }
 
+    /// Whether only one thread of the process may use them.
+    pub fn is_bound_to_a_thread(&self) -> bool {
+        use crate::fabric::mpi;
+        self.network() == Some(mpi::NETWORK) && mpi::is_bound_to_a_thread()
+    }
+
     /// Whether `peer` is reached over the network.
     #[inline(always)]
     pub fn is_remote(&self, peer: Rank) -> bool {

@@ -179,11 +179,14 @@ impl Lease {
         &self.0
     }
 
-    /// Sees to it that a ticket's calls go on if their caller goes away.
+    /// Sees to it that a ticket's calls go on if their caller goes away, unless no other thread may use the links.
     pub fn employ(&self, ticket: Ticket) -> Result<()> {
         let Self(executor) = self;
         executor.check_process()?;
         let (worker, mut state) = (executor.worker(), executor.member.lock());
+        if state.common.links.is_bound_to_a_thread() {
+            return Ok(());
+        }
         let Stub { is_long, is_held, .. } = state.queue.tickets[ticket];
         if !std::mem::replace(&mut state.queue.is_client, true) {
             state.common.clients.push(executor.clone());

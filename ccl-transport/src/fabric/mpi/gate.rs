@@ -43,6 +43,10 @@ impl Gate {
         !self.is_shared && self.only_thread.is_none()
     }
 
+    pub fn is_bound_to_a_thread(&self) -> bool {
+        self.only_thread.is_some()
+    }
+
     /// Waits for this thread's turn.
     pub fn enter(&self) -> Result<Pass<'_>> {
         self.check_caller()?;

@@ -33,6 +33,14 @@ static STARTING: Mutex<()> = Mutex::new(());
 /// The least `MPI_TAG_UB` that the standard allows, plus one.
 const TAGS: u32 = 1 << 15;
 
+/// What links over MPI call their network.
+pub(crate) const NETWORK: &str = "MPI";
+
+/// Whether the program's thread level lets only one thread call MPI.
+pub(crate) fn is_bound_to_a_thread() -> bool {
+    MPI.get().is_some_and(|mpi| mpi.gate.is_bound_to_a_thread())
+}
+
 /// The MPI of this process.
 pub struct Mpi {
     table: &'static Table,
