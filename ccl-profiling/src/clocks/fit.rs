@@ -48,7 +48,7 @@ impl Wall {
     }
 
     fn reach(&self, (from, value): Limit, time: Time) -> Time {
-        value + (from.abs_diff(time) as f64 * self.drift).ceil() as Time
+        value + (from.abs_diff(time) as f64 * self.drift) as Time + 1
     }
 
     fn at(&self, time: Time) -> Time {

@@ -33,7 +33,18 @@ pub struct Clock {
 impl Clock {
     /// A time of this clock on the trace's.
     pub fn align(&self, time: Time) -> Time {
-        (self.fit.align(time).0 - self.origin).clamp(-FURTHEST, FURTHEST)
+        self.since_origin(self.fit.align(time).0)
+    }
+
+    /// The same for a call's time, whose error counts.
+    fn align_call(&mut self, time: Time) -> Time {
+        let (aligned, error) = self.fit.align(time);
+        self.error = self.error.max(error);
+        self.since_origin(aligned)
+    }
+
+    fn since_origin(&self, aligned: Time) -> Time {
+        (aligned - self.origin).clamp(-FURTHEST, FURTHEST)
     }
 
     /// The most by which its rate was taken to differ from the first clock's.
@@ -76,11 +87,6 @@ pub fn align(trace: &mut Trace) {
     if count > 1 {
         evidence.gather(trace, &clock_of);
     }
-    let mut ranks_of = vec![Vec::new(); count];
-    trace
-        .ranks
-        .iter()
-        .for_each(|rank| ranks_of[trace.processes[rank.process].clock].push(rank.calls.clone()));
     for (clock, parent) in tree {
         let mut limits = std::mem::take(&mut evidence.limits[clock]);
         // The limits become ones against the first clock, and as much looser as the parent is uncertain.
@@ -90,27 +96,24 @@ pub fn align(trace: &mut Trace) {
                 *other = (aligned + outward * error).clamp(-FURTHEST, FURTHEST) - *time;
             }
         }
-        let fit = Fit::new(limits);
-        let calls = ranks_of[clock].iter().flat_map(|calls| &trace.calls[calls.clone()]);
-        let error = calls.flat_map(|call| [call.start, call.end]).map(|time| fit.align(time).1).max();
-        clocks[clock] = Clock { fit, origin: 0, error: error.unwrap_or(0) };
+        clocks[clock].fit = Fit::new(limits);
     }
     let joinings =
         trace.members.iter().zip(&clock_of).map(|(member, &clock)| clocks[clock].align(member.joining));
     let origin = joinings.min().unwrap_or(0);
     clocks.iter_mut().for_each(|clock| clock.origin = origin);
-    apply(trace, &clocks, &clock_of);
+    apply(trace, &mut clocks, &clock_of);
     trace.clocks = clocks;
 }
 
-fn apply(trace: &mut Trace, clocks: &[Clock], clock_of: &[usize]) {
+fn apply(trace: &mut Trace, clocks: &mut [Clock], clock_of: &[usize]) {
     for rank in &mut trace.ranks {
-        let clock = &clocks[trace.processes[rank.process].clock];
+        let clock = &mut clocks[trace.processes[rank.process].clock];
         let mut last_end = Time::MIN;
         for call in &mut trace.calls[rank.calls.clone()] {
             // Rounding must change no order.
-            last_end = clock.align(call.end).max(last_end);
-            (call.start, call.end) = (clock.align(call.start).min(last_end), last_end);
+            last_end = clock.align_call(call.end).max(last_end);
+            (call.start, call.end) = (clock.align_call(call.start).min(last_end), last_end);
         }
         for range in &mut rank.ranges {
             range.start = clock.align(range.start);
