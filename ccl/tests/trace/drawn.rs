@@ -9,11 +9,12 @@ use std::time::Duration;
 const LENGTH: f64 = 0.5;
 
 /// `fault` is 0 for none. With 1 the culprit is always slow, with 2 now and then, and with 3 each rank in turn.
-pub fn run(world: &Communicator, seed: usize, pattern: usize, fault: usize, culprit: usize) -> Result<()> {
+/// Buffers have 2 to the `power` elements for each rank.
+pub fn run(world: &Communicator, [seed, pattern, fault, culprit, power]: [usize; 5]) -> Result<()> {
     let (rank, size, mut random) = (world.rank(), world.size(), Rng::with_seed(seed as u64));
     let (usual, jitter) = (1e-3 * 15f64.powf(random.f64()), 0.3 * random.f64());
     let (sleeps, slowdown, period) = (random.bool(), 1.3 + random.f64(), random.usize(5..12));
-    let mut data = vec![0f32; size << random.u32(..15)];
+    let mut data = vec![0f32; size << power];
     let row = world.split_shared(Some(rank as u32 / 2), 0)?.expect("it has a colour");
     let column = world.split(Some(rank as u32 % 2), 0)?.expect("it has a colour");
     let mut own = Rng::with_seed(random.u64(..) ^ rank as u64);

@@ -25,7 +25,7 @@ fn main() -> Result<()> {
         ("compute", &[steps]) => compute(&world, steps),
         ("chain", &[steps]) => chain(&world, steps, Communicator::split),
         ("shared-chain", &[steps]) => chain(&world, steps, Communicator::split_shared),
-        ("drawn", &[seed, pattern, fault, culprit]) => drawn::run(&world, seed, pattern, fault, culprit),
+        ("drawn", numbers) => drawn::run(&world, numbers.try_into().expect("five numbers")),
         ("hidden", []) => hidden(&world),
         ("poll", &[slow]) => poll(&world, slow),
         ("pipeline", &[slow]) => pipeline(&world, slow),
