@@ -31,13 +31,11 @@ class BrowserCase(TraceCase):
         page.set_default_timeout(120_000)
         return page
 
-
-class Timeline(BrowserCase):
-    def perfetto(self) -> Page:
+    def perfetto(self, *profiles: Path) -> Page:
         viewer: list[str | Path] = [
             Path(sys.executable).with_name("vizviewer"),
             "--server_only",
-            self.merge(),
+            self.merge(*profiles),
         ]
         server = self.enterContext(
             subprocess.Popen(viewer, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -54,6 +52,8 @@ class Timeline(BrowserCase):
     def query(self, page: Page, sql: str) -> Json:
         return page.evaluate(QUERY, sql)
 
+
+class Timeline(BrowserCase):
     def test_the_timeline(self) -> None:
         self.trace(4, "train 4 1048576 2")
         page = self.perfetto()

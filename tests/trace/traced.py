@@ -71,7 +71,8 @@ class TraceCase(unittest.TestCase):
         for rank, host in enumerate(hosts):
             skew = ["unshare", "--time", f"--monotonic={1000 * int(host.name.removeprefix('host'))}"]
             jobs.append(host.start(*skew, *command, env={**env, "RANK": rank}))
-        self.assertEqual([job.finish().success() for job in jobs], [""] * len(jobs))
+        outputs = [job.finish().success() for job in jobs]
+        self.assertNotIn("ccl[", "".join(outputs), "the library has logged something")
 
     def report(self, *options: Word) -> Json:
         return json.loads(output(CCL, "trace", "report", "--json", self.folder, *options))

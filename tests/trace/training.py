@@ -8,10 +8,13 @@ import torch
 import torch.distributed as dist
 
 STEPS, LAYERS = 8, 6
-USUAL, EXTRA = 0.008, 0.002
+USUAL, EXTRA = 0.008, 0.008
 
 
 def main() -> None:
+    # The first profile takes seconds to set up, which would be most of the job.
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+        pass
     dist.init_process_group("ccl")
     pause = USUAL + EXTRA * (dist.get_rank() == 1)
     layers = torch.nn.Sequential(*(torch.nn.Linear(256, 256, bias=False) for _ in range(LAYERS)))

@@ -8,7 +8,7 @@ use crate::analysis::heat::Heat;
 use crate::analysis::ledger::Ledger;
 use crate::analysis::links::{Inspector, Place};
 use crate::analysis::stragglers::Judge;
-use crate::analysis::{bandwidth, share};
+use crate::analysis::{NOTABLE_SHARE, bandwidth, share};
 use crate::format::Flags;
 use crate::trace::{Call, Trace, seconds};
 use crate::waits::Waits;
@@ -71,6 +71,8 @@ impl Report {
 fn lateness(trace: &Trace, judge: &Judge, rank: usize, account: &Account) -> Lateness {
     let mut delays = Vec::from_iter(&account.delays);
     delays.sort_by(|a, b| b.1.nanoseconds.total_cmp(&a.1.nanoseconds));
+    let longest = delays.first().map_or(0.0, |it| it.1.nanoseconds);
+    delays.retain(|it| it.1.nanoseconds >= NOTABLE_SHARE * longest);
     let late_in = delays.into_iter().take(MOST_LISTED).map(|((communicator, class), delays)| LateCalls {
         communicator: communicator + 1,
         collective: class.collective.to_string(),
