@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -22,6 +23,7 @@ from torch.testing._internal.distributed import fake_pg  # noqa: F401 (It regist
 
 SIZES = [8 << shift for shift in (0, 3, 6, 9, 12, 15, 18, 21, 23)]
 TURNS, SECONDS_A_TURN = 7, 0.02
+PEERS = ("gloo", "ccl")
 MODEL = "distilbert/distilgpt2"
 
 Call = Callable[[], object]
@@ -83,7 +85,7 @@ def collectives_of(size: int) -> dict[str, tuple[list[torch.Tensor], Callable[..
 
 def collectives(groups: dict[str, Any], only: list[str]) -> None:
     def on_both(inputs: list[torch.Tensor], call: Callable[..., object]) -> dict[str, float]:
-        calls: dict[str, Call] = {name: partial(call, group=groups[name]) for name in ("gloo", "ccl")}
+        calls: dict[str, Call] = {name: partial(call, group=groups[name]) for name in PEERS}
         return compare(calls, prepare=lambda: [it.fill_(1) for it in inputs])
 
     rows: dict[str, list[dict[str, float]]] = {}
@@ -94,7 +96,7 @@ def collectives(groups: dict[str, Any], only: list[str]) -> None:
     rows["barrier"] = [on_both([], dist.barrier)]
     say(f"{'microseconds at bytes':30}" + "".join(f"{size:10}" for size in SIZES))
     for name, row in rows.items():
-        for backend in ("gloo", "ccl"):
+        for backend in PEERS:
             say(f"{name:24}{backend:6}" + "".join(f"{times[backend] * 1e6:10.1f}" for times in row))
         ratios = [times["gloo"] / times["ccl"] for times in row]
         summary = f"   geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}"
@@ -121,43 +123,71 @@ def load_model() -> Any:
     return AutoModelForCausalLM.from_pretrained(MODEL)
 
 
-def report(what: str, times: dict[str, float]) -> None:
-    """Communication is what a backend takes beyond the one that does nothing."""
-    shares = {name: 1 - times["fake"] / times[name] for name in ("gloo", "ccl")}
-    say(f"{what}: " + ", ".join(f"{name} {seconds * 1e3:.2f} ms" for name, seconds in times.items()))
-    say(f"  communication is {shares['gloo']:.1%} on gloo and {shares['ccl']:.1%} on ccl")
+class Stopwatch:
+    """Adds up the time that the functions which it wraps take."""
+
+    seconds = 0.0
+
+    def __call__(self, function: Callable[..., object]) -> Callable[..., object]:
+        def timed(*arguments: object, **named: object) -> object:
+            started = time.perf_counter()
+            result = function(*arguments, **named)
+            self.seconds += time.perf_counter() - started
+            return result
+
+        return timed
 
 
-def training(wrap: Callable[[Any, Any], Any], groups: dict[str, Any], _only: list[str]) -> None:
-    batch = torch.randint(50_000, (1, 64))
+def report(what: str, steps: dict[str, Call], turns: int, inside: Stopwatch | None, parts: int = 1) -> None:
+    """Communication is the time `inside` blocking calls, or else what a step takes beyond one on "fake"."""
 
-    def step_on(group: Any) -> Call:
-        model = wrap(load_model(), group)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    def turn(step: Call) -> list[float]:
+        before = inside.seconds if inside else 0
+        whole = seconds_of(step, 1, lambda: None)
+        dist.all_reduce(part := torch.tensor(inside.seconds - before if inside else 0.0), dist.ReduceOp.AVG)
+        return [whole, float(part)]
 
-        def step() -> None:
-            model(batch, labels=batch).loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-
-        return step
-
-    report(wrap.__name__, compare({name: step_on(group) for name, group in groups.items()}, 9))
-
-
-def ddp(model: Any, group: Any) -> Any:
-    model = DistributedDataParallel(model, process_group=group, init_sync=False)
-    if dist.get_backend(group) == "fake":
-        # Its futures hold no tensors.
-        model.register_comm_hook(None, noop_hook)
-    return model
+    rounds = torch.tensor([[turn(step) for step in steps.values()] for _ in range(2 + turns)])[2:] / parts
+    if not inside:
+        rounds[..., 1] = rounds[..., 0] - rounds[:, list(steps).index("fake"), :1]
+    for name, (whole, part) in zip(steps, rounds.median(0).values.tolist()):
+        say(f"{what} on {name}: {whole * 1e3:.1f} ms, communication {part * 1e3:.2f} ms ({part / whole:.1%})")
 
 
-def fsdp2(model: Any, group: Any) -> Any:
-    mesh = DeviceMesh.from_group(group, "cpu")
-    for module in (*model.transformer.h, model):
-        fully_shard(module, mesh=mesh)
-    return model
+def training(wrap: Callable[[Any], Any]) -> Call:
+    model, batch = wrap(load_model()), torch.randint(50_000, (1, 64))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+
+    def step() -> None:
+        model(batch, labels=batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def ddp(groups: dict[str, Any], _only: list[str]) -> None:
+    def wrap(name: str, model: Any) -> Any:
+        model = DistributedDataParallel(model, process_group=groups[name], init_sync=False)
+        if name == "fake":
+            # Its futures hold no tensors.
+            model.register_comm_hook(None, noop_hook)
+        return model
+
+    report("a DDP step", {name: training(partial(wrap, name)) for name in groups}, 21, None)
+
+
+def fsdp2(groups: dict[str, Any], _only: list[str]) -> None:
+    def wrap(name: str, model: Any) -> Any:
+        mesh = DeviceMesh.from_group(groups[name], "cpu")
+        for module in (*model.transformer.h, model):
+            fully_shard(module, mesh=mesh)
+        return model
+
+    inside = Stopwatch()
+    timed = {name: inside(getattr(dist, name)) for name in ("all_gather_single", "reduce_scatter_single")}
+    with mock.patch.multiple(dist, **timed):
+        report("an FSDP2 step", {name: training(partial(wrap, name)) for name in groups}, 11, inside)
 
 
 def split_between_ranks(model: Any, sum_up: Callable[[torch.Tensor], object]) -> None:
@@ -189,17 +219,18 @@ def tokens(groups: dict[str, Any], _only: list[str]) -> None:
         return made
 
     alone = generate(None)
-    split_between_ranks(model, lambda output: dist.all_reduce(output, group=current["group"]))
+    inside = Stopwatch()
+    split_between_ranks(model, inside(lambda output: dist.all_reduce(output, group=current["group"])))
     assert generate(groups["ccl"]) == generate(groups["gloo"]) == alone
-    times = compare({name: partial(generate, group) for name, group in groups.items()}, 25)
-    report("a token with tensor parallelism", {name: seconds / count for name, seconds in times.items()})
+    steps: dict[str, Call] = {name: partial(generate, groups[name]) for name in PEERS}
+    report("a tensor-parallel token", steps, 15, inside, count)
 
 
 BENCHMARKS: dict[str, Callable[[dict[str, Any], list[str]], None]] = {
     "collectives": collectives,
     "overhead": overhead,
-    "ddp": partial(training, ddp),
-    "fsdp2": partial(training, fsdp2),
+    "ddp": ddp,
+    "fsdp2": fsdp2,
     "tokens": tokens,
 }
 
@@ -207,7 +238,7 @@ BENCHMARKS: dict[str, Callable[[dict[str, Any], list[str]], None]] = {
 def be_rank(rank: int, folder: str, arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     dist.init_process_group("ccl", f"file://{folder}/store", rank=rank, world_size=2)
-    groups = {backend: dist.new_group(backend=backend) for backend in ("gloo", "ccl", "fake")}
+    groups = {backend: dist.new_group(backend=backend) for backend in (*PEERS, "fake")}
     for name in arguments.names or BENCHMARKS:
         BENCHMARKS[name](groups, arguments.only)
     dist.destroy_process_group()

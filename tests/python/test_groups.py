@@ -162,7 +162,10 @@ class Endings(TorchCase):
         def of_monitored_barrier(group: Any) -> None:
             self.assertRaisesRegex(RuntimeError, "rank 1", group.monitored_barrier, BRIEFLY)
 
-        self.while_rank_1_is_away(of_group, of_call, of_monitored_barrier)
+        def of_zero(group: Any) -> None:
+            self.assertRaisesRegex(RuntimeError, "rank 1", group.monitored_barrier, timedelta(0))
+
+        self.while_rank_1_is_away(of_group, of_call, of_monitored_barrier, of_zero)
         if self.rank == 1:
             self.await_news("waited")
         work = dist.barrier(async_op=True)
@@ -196,6 +199,7 @@ class Endings(TorchCase):
             interrupted(self.check_works),
             interrupted(lambda group: dist.recv(torch.ones(1), 1, group)),
             interrupted(lambda group: dist.barrier(group, async_op=True).get_future().wait()),
+            interrupted(lambda group: dist.barrier(group, async_op=True).get_future().then(id).wait()),
             interrupted(lambda _: dist.new_group()),
             aborted,
         )

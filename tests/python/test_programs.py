@@ -1,7 +1,9 @@
 """Whole programs, from `torchrun` to the interpreter's exit."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import unittest
 
 from forked import DEADLINE
@@ -24,11 +26,32 @@ dist.barrier()
 sys.stdout.write(f"{total.item()} ")
 """
 
+FAILING = """
+import os, torch, torch.distributed as dist
 
-class Torchrun(unittest.TestCase):
-    def test_a_program_needs_no_import_and_exits_cleanly(self) -> None:
+dist.init_process_group("ccl", os.environ["INIT"], rank=int(os.environ["RANK"]), world_size=2)
+dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future().wait()
+assert dist.get_rank() == 0, "the program's own fault"
+dist.barrier()
+"""
+
+
+class Programs(unittest.TestCase):
+    def test_under_torchrun_it_needs_no_import_and_exits_cleanly(self) -> None:
         launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=localhost"]
         command = [*launcher, "--nproc-per-node=2", "--no-python", sys.executable, "-c", PROGRAM]
         ended = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
         self.assertEqual((ended.returncode, ended.stdout), (0, "2.0 2.0 "), ended.stderr)
         self.assertNotIn("Traceback", ended.stderr)
+
+    def test_an_exception_on_one_rank_ends_both_with_no_launcher_to_kill_them(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            variables = [os.environ | {"INIT": f"file://{folder}/store", "RANK": rank} for rank in "01"]
+            command = [sys.executable, "-c", FAILING]
+            ranks = [
+                subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) for env in variables
+            ]
+            errors = [rank.communicate(timeout=DEADLINE)[1] for rank in ranks]
+        self.assertEqual([rank.returncode for rank in ranks], [1, 1], errors)
+        self.assertRegex(errors[0].splitlines()[-1], "DistBackendError: ccl: rank 1")
+        self.assertIn("the program's own fault", errors[1].splitlines()[-1])

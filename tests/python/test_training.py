@@ -251,6 +251,14 @@ class Interrupted(TorchCase):
         self.check_death(with_buckets)
 
     @on_ranks(3, killed=[2])
+    def test_a_death_in_ddp_with_a_hook(self) -> None:
+        def with_hook(model: nn.Module) -> Any:
+            (wrapped := with_buckets(model)).register_comm_hook(None, default_hooks.fp16_compress_hook)
+            return wrapped
+
+        self.check_death(with_hook)
+
+    @on_ranks(3, killed=[2])
     def test_a_death_in_fsdp2(self) -> None:
         self.check_death(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (3,))))
 

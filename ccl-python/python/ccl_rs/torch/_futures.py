@@ -44,16 +44,13 @@ class _Failure:
 
 @untraced
 class Future(torch.futures.Future):
-    def __init__(
-        self, result: Callable[[], list[torch.Tensor]], with_callbacks: deque[Future] | None
-    ) -> None:
+    def __init__(self, result: Callable[[], object], with_callbacks: deque[Future] | None) -> None:
         super().__init__()
         self._result, self._with_callbacks = result, with_callbacks
         self._completing = threading.RLock()
 
     def complete(self) -> None:
         """Waits for the call. On return the future is done, and its callbacks have run."""
-        value: object
         try:
             value = self._result()
         except RuntimeError as error:
@@ -74,9 +71,18 @@ class Future(torch.futures.Future):
             self.complete()
         return super().wait()
 
-    def then(self, callback: Callable[[Any], Any]) -> Any:
+    def then(self, callback: Callable[[Any], Any]) -> Future:
+        """PyTorch's own future for the callback's value would be deaf to Ctrl-C, so it is wrapped."""
         self._expect_callback()
-        return super().then(callback)
+        deaf = super().then(callback)
+
+        def result() -> object:
+            self.complete()
+            return deaf.wait()
+
+        chained = Future(result, self._with_callbacks)
+        deaf.add_done_callback(lambda _: chained.complete())
+        return chained
 
     def add_done_callback(self, callback: Callable[[Any], None]) -> None:
         self._expect_callback()
