@@ -1,6 +1,6 @@
 //! What a message says about itself.
 
-use ccl_core::Signature;
+use ccl_core::{Rank, Signature};
 
 /// Tells one transfer from all others between two ranks. Messages on one channel arrive in order.
 ///
@@ -130,6 +130,28 @@ impl Newest {
     pub fn note(&mut self, channel: Channel) {
         if !self.covers(channel) {
             self.0 = Some(channel);
+        }
+    }
+}
+
+/// Which of the packets on a channel are one call's. Messages are numbered for each peer and direction, so several
+/// calls may have the same channel.
+#[derive(Clone, Copy)]
+pub enum Share {
+    /// A collective's.
+    All,
+    /// Those of a send to this peer.
+    DataTo(Rank),
+    /// Those of a receive from it.
+    RepliesTo(Rank),
+}
+
+impl Share {
+    pub(crate) fn has(self, to: Rank, channel: Channel) -> bool {
+        match self {
+            Self::All => true,
+            Self::DataTo(peer) => peer == to && !channel.is_reply(),
+            Self::RepliesTo(peer) => peer == to && channel.is_reply(),
         }
     }
 }

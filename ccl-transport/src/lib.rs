@@ -32,7 +32,7 @@ mod store;
 mod worker;
 
 pub use backoff::Backoff;
-pub use channel::{Channel, Label};
+pub use channel::{Channel, Label, Share};
 pub use flow::{Inflow, Invitation, Outflow};
 pub use fork::{PerProcess, Uninherited};
 pub use id::UniqueId;

@@ -42,6 +42,11 @@ impl Process {
         self.pid_namespace != 0 && self.pid_namespace == observer.pid_namespace
     }
 
+    /// Whether the two ranks are threads of one process.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.pid, self.pid_namespace) == (other.pid, other.pid_namespace)
+    }
+
     /// Whether `observer` can tell that a signal or a debugger has stopped this process.
     pub fn is_stopped(&self, observer: &Self) -> bool {
         self.is_visible_to(observer) && matches!(self.state(), Some((b'T' | b't', _)))

@@ -78,7 +78,10 @@ impl Communicator {
 
     fn register<'a, T: Element>(&self, own: *mut [T]) -> Result<Window<'a, T>> {
         let (executor, neighbours, bytes) = (&*self.executor, self.neighbours(), own.len() * size_of::<T>());
-        let location = heap::locate([(own.cast(), bytes)])[0].unwrap_or(Location::zeroed());
+        let [location] = heap::locate([(own.cast(), bytes)]);
+        // Or else a neighbour could put an older arena back in its place.
+        location.iter().try_for_each(|location| executor.offer(location))?;
+        let location = location.unwrap_or(Location::zeroed());
         let all = executor.gather_all(Part { location, bytes })?;
         let locations = Vec::from_iter(neighbours.iter().map(|&peer| all[peer].location));
         let map_all = || -> Result<Vec<_>> {

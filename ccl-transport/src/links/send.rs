@@ -2,7 +2,7 @@
 
 use super::{Links, Span, Way};
 use crate::message::{Arrival, Reply, Space};
-use crate::{Channel, Label, shm};
+use crate::{Channel, Label, Share, shm};
 use ccl_core::Rank;
 use ccl_core::plan::Port;
 
@@ -34,11 +34,10 @@ impl Links {
     }
 
     /// Passes each peer for which a message of a call still needs this rank, before it is sure to arrive.
-    /// With a `peer`, only messages to that one count.
     #[inline(always)]
-    pub fn unsent(&self, call: Channel, peer: Option<Rank>, mut each: impl FnMut(Rank)) {
+    pub fn unsent(&self, call: Channel, share: Share, mut each: impl FnMut(Rank)) {
         if let Some(span) = &self.span {
-            span.remote.unsent(call, peer, &mut each);
+            span.remote.unsent(call, share, &mut each);
         }
     }
 

@@ -19,7 +19,7 @@ pub use wire::{Want, Wire};
 
 use crate::message::{Arrival, Form, Head, Room, Space};
 use crate::service::{Fate, Service};
-use crate::{Channel, Label};
+use crate::{Channel, Label, Share};
 use ccl_core::plan::Port;
 use ccl_core::{Error, Rank, Signature};
 use credit::Verdict;
@@ -162,9 +162,8 @@ impl Links {
         self.inbox.tray(peer)?.oldest_collective(context).map(|header| (header.channel, header.signature))
     }
 
-    /// With a `peer`, only the call's packets to that one count.
-    pub fn unsent(&self, call: Channel, peer: Option<Rank>, each: &mut dyn FnMut(Rank)) {
-        let is_wanted = |to, channel: Channel| channel.call() == call && peer.is_none_or(|peer| peer == to);
+    pub fn unsent(&self, call: Channel, share: Share, each: &mut dyn FnMut(Rank)) {
+        let is_wanted = |to, channel: Channel| channel.call() == call && share.has(to, channel);
         self.wire.unsent(&is_wanted, &self.inbox, each);
     }
 
@@ -172,7 +171,7 @@ impl Links {
         const POLLS: usize = 4;
         let is_flushed = (0..POLLS).any(|_| {
             let mut is_flushed = true;
-            self.unsent(call, None, &mut |_| is_flushed = false);
+            self.unsent(call, Share::All, &mut |_| is_flushed = false);
             if !is_flushed {
                 self.poll();
             }
@@ -229,7 +228,7 @@ impl Links {
 
     fn send_grants(&mut self) {
         while let Some((peer, channel)) = self.inbox.grants.pop() {
-            self.send_bare(peer, Kind::Grant, channel);
+            self.send_bare(peer, Kind::Grant, channel.replies());
         }
     }
 

@@ -18,6 +18,8 @@ pub struct SetAside {
     channels: HashMap<Channel, VecDeque<(Head, Vec<u8>)>>,
     /// Each by [`Channel::class`].
     bytes: ByContext<[usize; 2]>,
+    /// The channels of collectives' data, as they came. The first of each context is still in `channels`.
+    arrivals: ByContext<VecDeque<Channel>>,
 }
 
 /// A bit for each context and class, which a receiver sets while it keeps too much of that. All zeroes is none.
@@ -37,7 +39,11 @@ impl SetAside {
     /// Returns whether that made its class overfull.
     pub fn push(&mut self, head: Head, payload: Vec<u8>) -> bool {
         let (channel, cost) = (head.channel, cost(head.channel, &payload));
-        self.channels.entry(channel).or_default().push_back((head, payload));
+        let queue = self.channels.entry(channel).or_default();
+        if queue.is_empty() && channel.is_metered() && channel.class() == 0 {
+            self.arrivals.get_mut(channel.context()).push_back(channel);
+        }
+        queue.push_back((head, payload));
         self.count(channel, |bytes| bytes + cost)
     }
 
@@ -51,6 +57,8 @@ impl SetAside {
         let cost = queue.pop_front().map_or(0, |(_, payload)| cost(channel, &payload));
         if queue.is_empty() {
             self.channels.remove(&channel);
+            let arrivals = self.arrivals.get_mut(channel.context());
+            while arrivals.pop_front_if(|first| !self.channels.contains_key(first)).is_some() {}
         }
         self.count(channel, |bytes| bytes - cost)
     }
@@ -62,19 +70,15 @@ impl SetAside {
         (before > MOST_BYTES) != (*bytes > MOST_BYTES)
     }
 
-    /// The first head of each channel, unless none is a collective's in this context.
-    pub fn heads(&self, context: u16) -> impl Iterator<Item = Head> {
-        let has_any = self.bytes.get(context).is_some_and(|bytes| bytes[0] > 0);
-        has_any
-            .then(|| self.channels.values())
-            .into_iter()
-            .flatten()
-            .filter_map(|queue| Some(queue.front()?.0))
+    /// The head of the oldest message of any collective call in a context.
+    pub fn oldest_collective(&self, context: u16) -> Option<Head> {
+        Some(self.first(*self.arrivals.get(context)?.front()?)?.0)
     }
 
     /// Frees all of a context, whose pauses stay as they are.
     pub fn close(&mut self, context: u16) {
         self.bytes.take(context);
+        self.arrivals.take(context);
         self.channels.retain(|channel, _| channel.context() != context);
     }
 }

@@ -83,7 +83,7 @@ pub struct Executor {
 /// How a job comes to start.
 enum Start<'a> {
     /// As this call, made just now, for which no recipe is known.
-    Called(&'a Call<'a>),
+    Called(&'a Call<'a>, Mode),
     /// As a call with this number, whose recipe finished this many tasks.
     Stopped((u64, Channel), usize),
     /// In its turn in the queue, where it must not keep the other calls waiting. A collective has its number.
@@ -182,6 +182,11 @@ impl Executor {
         Ok(plan)
     }
 
+    /// Lets the neighbours know the arena of a location in this rank's heap. It must precede their mapping it.
+    pub fn offer(&self, location: &Location) -> Result<()> {
+        self.lock().map(|mut state| state.common.links.offer(location))
+    }
+
     /// Maps the arena of a location in a neighbour's heap if the system allows, and takes its loans from then on.
     pub fn map_arena(&self, peer: Rank, location: &Location) -> Result<Option<Arc<Mapping>>> {
         Ok(self.lock()?.common.links.map_arena(self.roster.link_rank(peer), location))
@@ -258,10 +263,13 @@ impl Executor {
         let stopped_at = match start {
             Start::Stopped(_, finished) => Some(finished),
             _ if job.custom.is_some() || job.tag != 0 || job.is_listed || terms.protocol.uses_heap => Some(0),
-            Start::Called(call) if self.direct.as_ref().is_none_or(|direct| !direct.takes(&job)) => {
-                run_straight(state.recipes.remember(call, &job, terms.protocol.may_map()), self.patience)
+            Start::Called(call, mode) if self.direct.as_ref().is_none_or(|direct| !direct.takes(&job)) => {
+                run_straight(
+                    state.recipes.remember(call, &job, terms.protocol.may_map()),
+                    self.patience(mode),
+                )
             }
-            Start::Called(_) => run_straight(&mut state.recipes.spare, self.patience),
+            Start::Called(_, mode) => run_straight(&mut state.recipes.spare, self.patience(mode)),
             Start::Queued(_) => run_straight(&mut state.recipes.spare, Patience::None),
         };
         let Some(finished) = stopped_at else {

@@ -5,9 +5,9 @@ use crate::job::Job;
 use crate::tuning::Protocol;
 use arrayvec::ArrayVec;
 use ccl_core::plan::Task;
-use ccl_core::{Algorithm, Rank, Signature, Stage, Topology};
+use ccl_core::{Algorithm, Collective, Rank, Signature, Stage, Topology};
 use ccl_device::cpu::Kernels;
-use ccl_transport::{Channel, Label, Links};
+use ccl_transport::{Channel, Label, Links, Share};
 
 /// One value for each source of a task.
 pub type PerSource<T> = ArrayVec<T, { Topology::MAX_GROUP }>;
@@ -19,8 +19,7 @@ pub struct Terms {
     pub number: u64,
     pub channel: Channel,
     pub algorithm: Algorithm,
-    /// The other rank of a send or receive, as the links know it.
-    link_peer: Option<Rank>,
+    share: Share,
     /// What its messages carry, and what the roster says. They differ for a bundle, which posts its first call.
     pub signature: Signature,
     pub posted: Signature,
@@ -45,8 +44,12 @@ impl Terms {
     ) -> Self {
         let (signature, protocol) = (job.signature(algorithm), executor.tuning.protocol(job, algorithm));
         let kernels = executor.kernels_for(job.data_type);
-        let link_peer = job.collective.is_point_to_point().then(|| executor.roster.link_rank(job.root));
-        Self { number, channel, algorithm, link_peer, signature, posted: signature, kernels, protocol }
+        let share = match job.collective {
+            Collective::Send => Share::DataTo(executor.roster.link_rank(job.root)),
+            Collective::Recv => Share::RepliesTo(executor.roster.link_rank(job.root)),
+            _ => Share::All,
+        };
+        Self { number, channel, algorithm, share, signature, posted: signature, kernels, protocol }
     }
 }
 
@@ -65,8 +68,7 @@ impl Operation<'_> {
     /// Passes each peer for which the links still hold a message of this call. It must not return before they are sent.
     #[inline]
     pub fn unsent(&self, links: &Links, each: impl FnMut(Rank)) {
-        // Messages are numbered for each peer, so another's may have the same channel.
-        links.unsent(self.terms.channel, self.terms.link_peer, each);
+        links.unsent(self.terms.channel, self.terms.share, each);
     }
 
     /// The other rank of a send or receive.

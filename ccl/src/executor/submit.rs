@@ -3,6 +3,7 @@
 use super::bundle::{Bundle, Candidate};
 use super::queue::Work;
 use super::recipes::Key;
+use super::straight::Patience;
 use super::{Executor, Start, State, Ticket, Until, drive};
 use crate::job::Job;
 use crate::trace::{Entry, Facts};
@@ -92,11 +93,12 @@ impl Executor {
         let is_usual =
             queue.admits(collective, peer, 0) && (mode == Mode::Blocking || !self.holds_for_fusion());
         let Some((recipe, bases)) = recipes.find(&Key::new(call), call).filter(|_| is_usual) else {
-            return self.submit_job(state, call, mode, Start::Called(call), entry.map(Box::new));
+            return self.submit_job(state, call, mode, Start::Called(call, mode), entry.map(Box::new));
         };
         let (number, channel) = counters.start(collective, peer, recipe.signature, &self.roster);
         // SAFETY: `find` compared the buffers with those that the recipe was compiled for.
-        if let Some(finished) = unsafe { recipe.run(bases, channel, &mut common.links, self.patience) } {
+        if let Some(finished) = unsafe { recipe.run(bases, channel, &mut common.links, self.patience(mode)) }
+        {
             let start = Start::Stopped((number, channel), finished);
             return self.submit_job(state, call, mode, start, entry.map(Box::new));
         }
@@ -109,6 +111,16 @@ impl Executor {
             self.trace_end(&mut entry, true);
         }
         Ok(None)
+    }
+
+    /// A yield can last a time slice, for which a caller that has other work must not be kept.
+    #[inline]
+    pub(super) fn patience(&self, mode: Mode) -> Patience {
+        if mode == Mode::Asynchronous && self.patience == Patience::Yield {
+            Patience::None
+        } else {
+            self.patience
+        }
     }
 
     #[inline]

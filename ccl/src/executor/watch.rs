@@ -34,8 +34,26 @@ struct Wait {
     /// How long it had lasted when a link was first found broken.
     first_fault: Option<Duration>,
     /// Why the call cannot finish, unless its next turn gets further.
-    verdict: Option<Error>,
+    verdict: Option<Verdict>,
     is_stalled: bool,
+}
+
+struct Verdict {
+    error: Error,
+    silent: Option<Silent>,
+}
+
+/// A peer that will send no more, as the links know it. A verdict that rests on that holds while it is awaited.
+#[derive(Clone, Copy)]
+pub struct Silent {
+    pub peer: Rank,
+    pub is_present: bool,
+}
+
+impl From<Error> for Verdict {
+    fn from(error: Error) -> Self {
+        Self { error, silent: None }
+    }
 }
 
 /// What a look at all of a queue's calls has found.
@@ -80,20 +98,18 @@ impl Lateness {
 }
 
 impl Watch {
-    /// Notes whether the call's turn `has_moved` it. Fails if not, and the last look found that it never will.
+    /// Notes whether the call's turn `has_moved` it. Fails if not, and the last look found that it never will, for a
+    /// reason that still `holds`.
     #[inline]
-    pub fn note(&mut self, has_moved: bool) -> Result<()> {
+    pub fn note(&mut self, has_moved: bool, holds: impl FnOnce(Option<Silent>) -> bool) -> Result<()> {
         match &mut self.0 {
             Some(_) if has_moved => self.0 = None,
-            Some(wait) => return wait.verdict.take().map_or(Ok(()), Err),
+            Some(wait) => {
+                return wait.verdict.take().filter(|it| holds(it.silent)).map_or(Ok(()), |it| Err(it.error));
+            }
             None => {}
         }
         Ok(())
-    }
-
-    /// Drops what the last look found.
-    pub fn pardon(&mut self) {
-        self.0.iter_mut().for_each(|wait| wait.verdict = None);
     }
 
     /// Whether every peer has had its chance, so that something may be in the way.
@@ -152,6 +168,7 @@ impl Round<'_> {
         };
         let verdict = call
             .map_or(Ok(()), check)
+            .map_err(Verdict::from)
             .and_then(|()| awaited.clone().try_for_each(|peer| self.examine_peer(links, pipeline, peer)));
         self.end(verdict, awaited, call, Name(operation));
     }
@@ -180,7 +197,7 @@ impl Round<'_> {
                 }
             }
         });
-        self.end(verdict, others, None, name);
+        self.end(verdict.map_err(Verdict::from), others, None, name);
     }
 
     fn begin(&mut self, links: &mut Links, awaited: impl Iterator<Item = Rank> + Clone) {
@@ -200,7 +217,7 @@ impl Round<'_> {
 
     fn end(
         self,
-        verdict: Result<()>,
+        verdict: std::result::Result<(), Verdict>,
         awaited: impl Iterator<Item = Rank>,
         call: Option<u64>,
         name: impl Display,
@@ -216,26 +233,31 @@ impl Round<'_> {
         self.wait.verdict = verdict.err();
     }
 
-    fn examine_peer(&mut self, links: &mut Links, pipeline: &Pipeline, peer: Rank) -> Result<()> {
+    fn examine_peer(
+        &mut self,
+        links: &mut Links,
+        pipeline: &Pipeline,
+        peer: Rank,
+    ) -> std::result::Result<(), Verdict> {
         let (executor, operation, rank) = (self.executor, pipeline.operation(), self.executor.rank);
         let (&Terms { number, posted: signature, .. }, collective) =
             (operation.terms, operation.job.collective);
-        let lost = |how| Err(lost(how, rank, Name(operation)));
+        let lost = |how| lost(how, rank, Name(operation));
         let (state, link_rank) =
             (executor.roster.state(peer, self.is_thorough), executor.roster.link_rank(peer));
         if let PeerState::Present(activity) = &state {
             let is_due =
                 |_: &String| self.waited >= *self.wait.first_fault.get_or_insert(self.waited) + FAULT_AFTER;
-            links.fault(link_rank, peer).filter(is_due).map_or(Ok(()), lost)?;
+            links.fault(link_rank, peer).filter(is_due).map_or(Ok(()), |how| Err(lost(how)))?;
             if collective.is_point_to_point() {
                 return Ok(());
             }
             if let Some(theirs) = activity.call(number).filter(|&theirs| theirs != signature) {
-                return Err(calls_differ(number, (rank, signature), (peer, theirs)));
+                return Err(calls_differ(number, (rank, signature), (peer, theirs)).into());
             }
             if activity.finished <= number {
                 let loss = executor.roster.loss_before(peer, number).filter(|_| !collective.is_rooted());
-                return loss.map_or(Ok(()), lost);
+                return loss.map_or(Ok(()), |how| Err(lost(how).into()));
             }
         }
         // A rank that failed after it had finished this call has sent its part, which a lossy network may be repeating.
@@ -246,24 +268,28 @@ impl Round<'_> {
         {
             return Ok(());
         }
-        // It will send no more. But its last message may be on its way, or here for a fold that awaits another.
-        if !(links.has_all_from(link_rank, self.waited)
-            && pipeline.awaits(links, link_rank, matches!(state, PeerState::Present(_))))
-        {
+        // Its message for a call that overtakes may be in a bundle, which only the oldest call takes apart.
+        if operation.peer().is_none() && number > executor.roster.finished() {
             return Ok(());
         }
-        match state {
+        // It will send no more. But its last message may be on its way, or here for a fold that awaits another.
+        let is_present = matches!(state, PeerState::Present(_));
+        if !(links.has_all_from(link_rank, self.waited) && pipeline.awaits(links, link_rank, is_present)) {
+            return Ok(());
+        }
+        let error = match state {
             // Its error names the rank at fault, which the peer itself may not be.
-            PeerState::Failed(error) => Err(error),
+            PeerState::Failed(error) => error,
             PeerState::Gone(how) => lost(how),
             PeerState::Present(_) => {
                 let message = format_args!(
                     "rank {peer} made another call than rank {rank}'s {}, and has gone on",
                     Name(operation)
                 );
-                Err(Error::new(ErrorKind::Mismatch, message))
+                Error::new(ErrorKind::Mismatch, message)
             }
-        }
+        };
+        Err(Verdict { error, silent: Some(Silent { peer: link_rank, is_present }) })
     }
 }
 

@@ -40,10 +40,11 @@ fn each_rank_multiplies_by_its_own_scalar() {
                 (|rank| 1.0 + rank as f32 / 64.0, |rank, index| ((index * 7 + rank) % 251) as f32);
             let (rank, sum) =
                 (world.rank(), |index| (0..size).map(|it| scalar(it) * value(it, index)).sum::<f32>());
+            type ByIndex<'a> = &'a dyn Fn(usize) -> f32;
             fn check<T: Element + PartialEq + Debug>(
                 world: &Communicator,
                 from: fn(f32) -> T,
-                (scalar, value, sum): (f32, &dyn Fn(usize) -> f32, &dyn Fn(usize) -> f32),
+                (scalar, value, sum): (f32, ByIndex, ByIndex),
             ) {
                 check_all(
                     world,

@@ -140,14 +140,18 @@ fn a_request_gives_its_error_each_time_and_an_earlier_one_its_result() {
 #[test]
 fn a_receive_times_out_only_once_it_is_awaited() {
     ranks(2, |parent| {
-        for finishes in [false, true] {
+        for (way, peer) in [("wait", 1), ("finish", 1), ("behind", 1), ("behind", ANY_RANK)] {
             let world = parent.split(Some(0), 0).unwrap().unwrap();
-            world.set_timeout(Some(Duration::from_millis(200)));
+            world.set_timeout(Some(Duration::from_millis(100)));
             if world.rank() == 0 {
-                let parked = world.start([0u8], |data| Call::recv(data, 1).with_tag(7)).unwrap();
-                sleep(Duration::from_millis(400));
+                let parked = world.start([0u8], |data| Call::recv(data, peer).with_tag(7)).unwrap();
+                sleep(Duration::from_millis(250));
                 world.status().unwrap();
-                let outcome = if finishes { world.finish() } else { parked.wait().map(drop) };
+                let outcome = match way {
+                    "wait" => parked.wait().map(drop),
+                    "finish" => world.finish(),
+                    _ => world.run(Call::recv(&mut [0u8], 1).with_tag(7)),
+                };
                 assert_fails(outcome, ErrorKind::Timeout, &["rank 1", "tag 7"]);
             }
             parent.barrier().unwrap();
@@ -241,6 +245,59 @@ fn a_receive_from_any_rank_fails_once_all_have_left() {
             let mut got = [0u8];
             assert!(world.recv(&mut got, ANY_RANK).is_ok() && got == [5]);
             assert_fails(world.recv(&mut got, ANY_RANK), ErrorKind::PeerLost, &["left", "from any rank"]);
+        }
+    });
+}
+
+#[test]
+fn a_receive_from_a_silent_rank_does_not_hide_a_failure_from_a_later_one() {
+    ranks(3, |parent| {
+        let world = parent.split(Some(0), 0).unwrap().unwrap();
+        if world.rank() == 0 {
+            let _named = world.start([0u8], |data| Call::recv(data, 1)).unwrap();
+            assert_fails(world.recv(&mut [0u8], ANY_RANK), ErrorKind::Aborted, &["rank 2"]);
+        } else if world.rank() == 2 {
+            sleep(Duration::from_millis(100));
+            world.abort();
+        }
+        parent.barrier().unwrap();
+    });
+}
+
+/// Both messages are the first in their direction, and the long one fills the link.
+#[test]
+fn a_receive_does_not_wait_for_a_send_to_the_same_peer() {
+    ranks(2, |world| {
+        let (other, mut long) = (world.split(Some(0), 0).unwrap().unwrap(), vec![7u8; 16 << 20]);
+        if world.rank() == 0 {
+            let send = world.start(long, |data| Call::send(data, 1)).unwrap();
+            sleep(Duration::from_millis(100));
+            world.recv(&mut [0u8], 1).and_then(|()| other.barrier()).and(send.wait()).unwrap();
+        } else {
+            world
+                .send(&[1u8], 0)
+                .and_then(|()| other.barrier())
+                .and_then(|()| world.recv(&mut long, 0))
+                .unwrap();
+        }
+    });
+}
+
+/// Rank 1's one message for all three calls comes while rank 0's worker naps.
+#[test]
+fn calls_that_overtake_on_one_rank_may_be_fused_on_another() {
+    ranks(2, |world| {
+        for round in 0..60 {
+            if world.rank() == 0 {
+                let requests = [0, 1, 2].map(|priority| start_sum(world, 1, priority));
+                sleep(Duration::from_millis(8));
+                assert_eq!(requests.map(|request| request.wait().unwrap()[0]), [2; 3]);
+            } else {
+                sleep(Duration::from_micros(3000 + 50 * round));
+                let (mut sums, mut group) = ([[1u32]; 3], Group::new());
+                sums.iter_mut().for_each(|sum| group.add(world, Call::allreduce(sum, Op::Sum)).unwrap());
+                group.run().unwrap();
+            }
         }
     });
 }

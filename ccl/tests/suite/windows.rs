@@ -116,7 +116,10 @@ fn freeing_gives_everything_back_and_reused_memory_is_zero() {
             let mut buffer =
                 SharedBuffer::<u8>::zeroed(1 << random.usize(..if live.len() < 4 { 23 } else { 15 }))
                     .unwrap();
-            assert!(buffer.iter().step_by(1000).all(|&byte| byte == 0) && buffer.as_ptr().addr() % 4096 == 0);
+            assert!(
+                buffer.iter().step_by(1000).all(|&byte| byte == 0)
+                    && buffer.as_ptr().addr().is_multiple_of(4096)
+            );
             buffer.fill(1);
             live.push(buffer);
             live.retain(|_| random.u8(..) > 0);
@@ -192,6 +195,25 @@ fn nothing_is_written_after_a_failure() {
             }
             parent.barrier().unwrap();
             assert!(output.iter().all(|&element| element == OWN), "round {round}");
+        }
+    });
+}
+
+/// One reader replies and goes on while the root's worker naps, and the other is late.
+#[test]
+fn a_lender_waits_only_for_the_readers_that_are_left() {
+    threads(3, |world| {
+        for round in 0..60 {
+            let mut buffer = SharedBuffer::<u8>::zeroed(100_000).unwrap();
+            drop(world.window(&mut buffer).unwrap());
+            if world.rank() == 0 {
+                let request = world.start(buffer, |buffer| Call::broadcast(buffer, 0)).unwrap();
+                sleep(Duration::from_millis(10));
+                request.wait().unwrap();
+            } else {
+                sleep(Duration::from_micros(4000 * world.rank() as u64 - 20 * round));
+                world.broadcast(&mut buffer, 0).unwrap();
+            }
         }
     });
 }

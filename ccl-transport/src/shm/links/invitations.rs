@@ -64,8 +64,12 @@ impl Links {
             let before = strokes.load(Acquire);
             let is_writing =
                 || before % 2 == 1 && strokes.load(Acquire) == before && !self.record(peer).is_gone();
-            while is_writing() && started.elapsed() < PATIENCE {
-                std::thread::sleep(started.elapsed() / 8);
+            // A thread of this process writes through this rank's own mapping, and so cannot be shut out.
+            let process = |rank| self.record(rank).arrival.get().map(|it| it.process);
+            let is_thread =
+                process(peer).zip(process(self.rank)).is_some_and(|(theirs, own)| theirs.is(&own));
+            while is_writing() && (started.elapsed() < PATIENCE || is_thread) {
+                std::thread::sleep(started.elapsed().min(PATIENCE) / 8);
                 call_roll();
             }
             if is_writing() {

@@ -106,7 +106,7 @@ impl Links {
         in_ring
             .map(|(_, message)| message.head)
             .into_iter()
-            .chain(link.set_aside.heads(context))
+            .chain(link.set_aside.oldest_collective(context))
             .find_map(stray)
     }
 

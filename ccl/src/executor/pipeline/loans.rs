@@ -42,18 +42,21 @@ impl Turn<'_> {
 
     /// Waits for a task's loans and receipts, and reopens the task if its receiver could not read all.
     pub fn close(&mut self, index: usize, task: &Task) -> Outcome {
-        let (job, mut outcome) = (self.operation.job, Outcome::Closed);
-        for outflow in &mut self.progress.outflows[task.sends.clone()] {
-            let length = || job.block(task.extent).1;
-            match outflow.is_lent().then(|| outflow.settle(self.links).map(|bytes| bytes / job.width)) {
-                Some(Some(read)) if read < length() => {
-                    self.progress.positions[index] = read;
-                    return Outcome::Moved;
-                }
-                None | Some(Some(_)) if outflow.conclude(self.links) => {}
-                _ => outcome = Outcome::Blocked,
+        let (job, flows) = (self.operation.job, &mut self.progress.outflows[task.sends.clone()]);
+        let mut has_moved = false;
+        for outflow in flows.iter_mut().filter(|outflow| !outflow.is_concluded()) {
+            let read =
+                outflow.is_lent().then(|| outflow.settle(self.links)).flatten().map(|it| it / job.width);
+            if let Some(read) = read.filter(|&read| read < job.block(task.extent).1) {
+                self.progress.positions[index] = read;
+                return Outcome::Moved;
             }
+            has_moved |= outflow.conclude(self.links);
         }
-        outcome
+        match flows.iter().all(Outflow::is_concluded) {
+            true => Outcome::Closed,
+            false if has_moved => Outcome::Moved,
+            false => Outcome::Blocked,
+        }
     }
 }

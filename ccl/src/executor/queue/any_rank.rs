@@ -1,11 +1,13 @@
 //! Matching a receive from any rank with a sender. From then on it is a receive like any other.
 
-use super::Ticket;
+use super::{Strand, Ticket};
 use crate::ANY_RANK;
 use crate::executor::watch::Watch;
 use crate::executor::{Executor, State};
 use crate::job::Job;
 use ccl_core::{Collective, Rank, Result};
+use ccl_transport::PeerState;
+use std::collections::HashSet;
 
 pub struct Unmatched {
     pub job: Job,
@@ -17,7 +19,7 @@ impl State<'_> {
     /// Returns whether anything changed.
     pub(super) fn match_receives(&mut self, executor: &Executor, is_stalled: bool) -> Result<bool> {
         self.common.links.take_in_all();
-        let (mut index, mut moved, mut claimed_tags) = (0, false, Vec::new());
+        let (mut index, mut moved, mut claimed_tags) = (0, false, HashSet::new());
         while let Some(&Unmatched { job: Job { root, tag, .. }, .. }) = self.queue.unmatched.get(index) {
             let is_first = !claimed_tags.contains(&tag);
             let peer = if root == ANY_RANK && is_first {
@@ -41,15 +43,13 @@ impl State<'_> {
                         self.common.links.make_room(executor.roster.link_rank(peer)) | made
                     });
                 moved |= made_room;
-                // An earlier receive may hide the next message.
-                let is_hidden =
-                    self.queue.messages.keys().any(|&(kind, _, its)| (kind, its) == (Collective::Recv, tag));
-                if is_hidden {
-                    watch.pardon()
-                } else if !made_room {
-                    watch.note(false)?
-                }
-                claimed_tags.push(tag);
+                // The last message of a rank that has gone may be behind one for an earlier receive.
+                let is_hidden = |&(kind, peer, its): &Strand| {
+                    (kind, its) == (Collective::Recv, tag)
+                        && !matches!(executor.roster.state(peer, false), PeerState::Present(_))
+                };
+                watch.note(false, |_| !made_room && !self.queue.messages.keys().any(is_hidden))?;
+                claimed_tags.insert(tag);
             }
             index += 1;
         }

@@ -1,10 +1,12 @@
 //! Giving a queue's calls their turns.
 
 use super::order::Place;
-use super::{Running, Waiting, Work, strand_of};
+use super::{Running, Ticket, Waiting, Work, strand_of};
+use crate::ANY_RANK;
 use crate::executor::watch::{Findings, Watch};
 use crate::executor::{Executor, Start, State};
-use ccl_core::Result;
+use ccl_core::{Collective, Result};
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 /// How many calls may start in one sweep. Others wait for the lock meanwhile.
@@ -33,7 +35,9 @@ impl State<'_> {
                 || (is_stalled || watch.is_stalled()) && pipeline.make_room(links);
             let is_active = links.take_activity() || has_moved;
             // Where links are shared, the bytes may have been another communicator's.
-            watch.note(has_moved || is_active && !executor.member.shares())?;
+            watch.note(has_moved || is_active && !executor.member.shares(), |silent| {
+                silent.is_none_or(|it| pipeline.awaits(links, it.peer, it.is_present))
+            })?;
             moved |= is_active;
             has_collective_moved |= has_moved && place.is_some();
             if pipeline.is_finished() || pipeline.must_part() {
@@ -155,16 +159,25 @@ impl State<'_> {
         }
         let (mut findings, queue) = (Findings::new(waited.is_some()), &mut *self.queue);
         queue.last_patrol = Instant::now();
+        let is_awaited = |ticket: Ticket| queue.tickets[ticket].is_awaited;
         for Running { pipeline, ticket, watch, .. } in &mut queue.running {
-            let may_be_early = pipeline.operation().job.collective == ccl_core::Collective::Recv;
-            let is_excused = may_be_early && !queue.tickets[*ticket].is_awaited;
+            // A receive may have been started long before it is needed, unless one that is needed stands behind it.
+            let job = pipeline.operation().job;
+            let is_excused = job.collective == Collective::Recv
+                && !is_awaited(*ticket)
+                && !queue.messages[&strand_of(job)].iter().any(|&(_, later)| is_awaited(later));
             if let Some(round) = watch.round(executor, waited, is_excused, &mut findings) {
                 round.examine(&mut self.common.links, pipeline);
                 pipeline.starve();
             }
         }
-        for receive in queue.unmatched.iter_mut().filter(|it| it.job.root == crate::ANY_RANK) {
-            let is_excused = !queue.tickets[receive.ticket].is_awaited;
+        let needed_tags: HashSet<_> =
+            queue.unmatched.iter().filter(|it| is_awaited(it.ticket)).map(|it| it.job.tag).collect();
+        let mut seen_tags = HashSet::new();
+        for receive in
+            queue.unmatched.iter_mut().filter(|it| seen_tags.insert(it.job.tag) && it.job.root == ANY_RANK)
+        {
+            let is_excused = !needed_tags.contains(&receive.job.tag);
             if let Some(round) = receive.watch.round(executor, waited, is_excused, &mut findings) {
                 round.examine_any(&mut self.common.links, &receive.job);
             }
