@@ -3,7 +3,7 @@
 use super::codes::{Status, guard};
 use super::collectives;
 use ccl::Collective::{self, *};
-use ccl_boundary::{Failure, Handle, Manner, Out, Request, Result, Ticket, arguments, group};
+use ccl_boundary::{Handle, Manner, Out, Request, Result, Ticket, arguments, group};
 use std::ffi::{c_int, c_void};
 
 pub const ANY_RANK: c_int = -2;
@@ -77,7 +77,7 @@ unsafe extern "C" fn onecclStart(call: *const Call, comm: Handle, mut request: O
     guard("onecclStart", || {
         let ticket = (!request.is_null()).then(|| request.write("request", Ticket::ENDED)).transpose()?;
         // SAFETY: The caller passes NULL or a call.
-        let call = unsafe { arguments::read("call", call) }?;
+        let call = unsafe { arguments::borrow("call", call) }?;
         let (priority, tag, is_from_any) = (call.priority, call.tag, call.is_from_any());
         // SAFETY: The headers bind the caller to the same terms.
         unsafe {
@@ -104,11 +104,8 @@ unsafe extern "C" fn onecclTest(request: *mut Ticket) -> Status {
 /// # Safety
 /// `request` is NULL, or valid for reading and writing.
 unsafe fn settle(request: *mut Ticket, must_wait: bool) -> Result {
-    if !request.is_aligned() {
-        return Err(Failure::argument("request is misaligned"));
-    }
-    // SAFETY: This function has the same terms.
-    unsafe { request.as_mut() }.ok_or_else(|| Failure::argument("request is NULL"))?.settle(must_wait)
+    // SAFETY: This function has the same terms, and the first call has checked the pointer.
+    unsafe { arguments::borrow("request", request).map(drop).and_then(|()| (*request).settle(must_wait)) }
 }
 
 #[unsafe(no_mangle)]

@@ -38,6 +38,19 @@ pub unsafe fn read<T>(name: &str, pointer: *const T) -> Result<T> {
     Ok(unsafe { pointer.read_unaligned() })
 }
 
+/// [`read`] without a copy, which would have to wait for the caller's stores to each field.
+///
+/// # Safety
+/// Unless it is NULL or misaligned, `pointer` must be valid as a reference.
+#[inline]
+pub unsafe fn borrow<'a, T>(name: &str, pointer: *const T) -> Result<&'a T> {
+    if !pointer.is_aligned() {
+        return Err(Failure::argument(format_args!("{name} is misaligned")));
+    }
+    // SAFETY: This function has the same terms.
+    unsafe { pointer.as_ref() }.ok_or_else(|| Failure::argument(format_args!("{name} is NULL")))
+}
+
 /// The failure for a code that is not in its enumeration.
 #[cold]
 pub fn unknown(argument: &str, code: c_int, enumeration: &str) -> Failure {

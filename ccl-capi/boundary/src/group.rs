@@ -1,7 +1,7 @@
 //! Each thread's open group, which collects its calls until the outermost end.
 
 use super::ticket::Stub;
-use super::{Failure, Handle, Join, Member, Result, Ticket};
+use super::{Failure, Handle, Join, Member, Result, Ticket, table};
 use ccl::{Communicator, Group};
 use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
@@ -25,8 +25,8 @@ struct OpenGroup {
     depth: usize,
     /// Borrows from `communicators`, so it is declared, and dropped, first.
     calls: Group<'static>,
-    /// Kept alive in case their handles are destroyed before the group ends.
-    communicators: Vec<Arc<Member>>,
+    /// That of each run of calls, kept alive in case its handle is destroyed before the group ends.
+    communicators: Vec<(Handle, Arc<Member>)>,
     joins: Vec<Join>,
     /// Whether using the handle of one of `joins` runs them.
     joins_when_needed: bool,
@@ -46,6 +46,11 @@ impl OpenGroup {
         }
         // A call must not overtake a split of its communicator.
         Join::start_together(mem::take(&mut self.joins), !self.communicators.is_empty())
+    }
+
+    #[inline]
+    fn latest_if(&self, comm: Handle) -> Option<&Arc<Member>> {
+        self.communicators.last().filter(|(handle, _)| *handle == comm).map(|(_, member)| member)
     }
 
     #[inline]
@@ -165,25 +170,40 @@ pub(super) fn is_open() -> bool {
     OPEN_GROUPS.load(Relaxed) != 0 && on_this_thread()
 }
 
-/// Lets `add` put a call on `communicator` in the group. A call that is refused leaves the group as it was.
-#[inline(never)]
+/// Lets `add` put a call on `comm` in the group. A call that is refused leaves the group as it was.
+#[inline(always)]
 pub(super) fn add(
-    communicator: &Arc<Member>,
+    comm: Handle,
     ticket: Option<&mut Ticket>,
-    add: impl for<'a> FnOnce(&mut Group<'a>, &'a Communicator) -> ccl::Result<()>,
+    add: impl for<'a> FnOnce(&mut Group<'a>, &'a Communicator) -> Result,
 ) -> Result {
+    // A visit takes as long as all the rest, and one that the group holds needs none.
+    let is_held = |group: &mut OpenGroup| {
+        Ok(group.latest_if(comm).is_some_and(|it| table::is_open(comm) && !it.is_busy()))
+    };
+    if !with_open(is_held)? {
+        hold(comm)?;
+    }
     with_open(|group| {
-        if !group.communicators.iter().any(|held| Arc::ptr_eq(held, communicator)) {
-            group.communicators.push(Arc::clone(communicator));
-        }
         // SAFETY: `group.communicators` keeps it alive for longer than `group.calls` exists.
-        let communicator = unsafe { &*Arc::as_ptr(communicator) };
+        let communicator = unsafe { &*Arc::as_ptr(group.latest_if(comm).expect("it is held")) };
         add(&mut group.calls, communicator)?;
         ticket.into_iter().for_each(|ticket| group.issue(ticket));
         Ok(())
     })
 }
 
+/// Makes `comm` the last of the group's communicators.
+#[inline(never)]
+fn hold(comm: Handle) -> Result {
+    let member = comm.share()?;
+    with_open(|group| {
+        group.communicators.push((comm, member));
+        Ok(())
+    })
+}
+
+#[inline(always)]
 fn with_open<T>(action: impl FnOnce(&mut OpenGroup) -> Result<T>) -> Result<T> {
     let none = || Failure::usage("this thread has not started a group");
     OPEN.with_borrow_mut(|open| action(open.as_mut().ok_or_else(none)?))

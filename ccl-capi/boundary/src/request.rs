@@ -75,49 +75,70 @@ impl Request {
     /// are not NULL must have an entry for each rank.
     #[inline(always)]
     pub unsafe fn run(&self, data_type: DataType, op: Op, manner: Manner) -> Result {
-        let (communicator, Manner { custom, priority, tag, is_from_any, ticket }) =
-            (self.comm.visit()?, manner);
-        // SAFETY: The caller vouches for the counts and the buffers. A group or request keeps its own clone of the
-        // operation, so the reference is not used after this function.
+        // SAFETY: These have the same terms.
         unsafe {
-            let mut shape = self.shape(&communicator, data_type, op)?;
-            shape.root = if is_from_any { ccl::ANY_RANK } else { shape.root };
-            // Built on each path, so that the fast one keeps it in registers until it needs it.
-            let call = || {
-                let call = Call::from_raw(shape, self.send.cast(), self.recv.cast())
-                    .with_priority(priority)
-                    .with_tag(tag);
-                if let Some(custom) = custom { call.with_op(&*ptr::from_ref(custom)) } else { call }
-            };
             if group::is_open() {
-                let call = call();
-                return group::add(&communicator, ticket, |group, communicator| {
-                    group.add(communicator, call)
-                });
+                return self.add_to_group(data_type, op, manner);
             }
-            match ticket {
-                Some(ticket) => ticket.follow(communicator.start_borrowed(call())?),
-                None => Ok(communicator.run(call())?),
+            let communicator = self.comm.visit()?;
+            let call = self.call(&communicator, data_type, op, &manner)?;
+            match manner.ticket {
+                Some(ticket) => ticket.follow(communicator.start_borrowed(call)?),
+                None => Ok(communicator.run(call)?),
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline(never)]
+    unsafe fn add_to_group(&self, data_type: DataType, op: Op, mut manner: Manner) -> Result {
+        group::add(self.comm, manner.ticket.take(), |group, communicator| {
+            // SAFETY: This function has the same terms.
+            Ok(group.add(communicator, unsafe { self.call(communicator, data_type, op, &manner) }?)?)
+        })
     }
 
     /// Puts the call on GPU memory on a stream, or adds it to this thread's open group.
     ///
     /// # Safety
     /// As for [`Communicator::enqueue`]. Counts that are not NULL must have an entry for each rank.
-    pub unsafe fn enqueue(&self, data_type: DataType, op: Op, stream: StreamHandle) -> Result {
-        let communicator = self.comm.visit()?;
+    pub unsafe fn enqueue(
+        &self,
+        data_type: DataType,
+        op: Op,
+        manner: Manner,
+        stream: StreamHandle,
+    ) -> Result {
         // SAFETY: The caller vouches for the counts, the buffers and the stream.
         unsafe {
-            let call =
-                Call::from_raw(self.shape(&communicator, data_type, op)?, self.send.cast(), self.recv.cast());
+            let call = |communicator: &Communicator| self.call(communicator, data_type, op, &manner);
             if group::is_open() {
-                return group::add(&communicator, None, |group, communicator| {
-                    group.enqueue(communicator, call, stream)
-                });
+                return group::add(self.comm, None, |group, it| Ok(group.enqueue(it, call(it)?, stream)?));
             }
-            Ok(communicator.enqueue(call, stream)?)
+            let communicator = self.comm.visit()?;
+            Ok(communicator.enqueue(call(&communicator)?, stream)?)
+        }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run). The call must be made or queued while the operation lives, after which the library
+    /// has its own clone.
+    #[inline(always)]
+    unsafe fn call(
+        &self,
+        communicator: &Communicator,
+        data_type: DataType,
+        op: Op,
+        manner: &Manner,
+    ) -> Result<Call<'static>> {
+        // SAFETY: This function has the same terms.
+        unsafe {
+            let mut shape = self.shape(communicator, data_type, op)?;
+            shape.root = if manner.is_from_any { ccl::ANY_RANK } else { shape.root };
+            let call = Call::from_raw(shape, self.send.cast(), self.recv.cast());
+            let call = call.with_priority(manner.priority).with_tag(manner.tag);
+            Ok(if let Some(custom) = manner.custom { call.with_op(&*ptr::from_ref(custom)) } else { call })
         }
     }
 

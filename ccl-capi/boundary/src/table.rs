@@ -98,6 +98,12 @@ impl Drop for Reservation {
     }
 }
 
+/// Whether a handle that has been live still is. It tells nothing of the communicator's memory.
+#[inline]
+pub fn is_open(Handle(handle): Handle) -> bool {
+    TABLE[handle & UNTAGGED].state.load(Relaxed) & !VISITORS == handle & !UNTAGGED
+}
+
 /// The use of a live communicator, which keeps it in its slot.
 pub struct Visit {
     slot: &'static Slot,
