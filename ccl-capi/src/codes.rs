@@ -12,6 +12,8 @@ pub const UNIQUE_ID_BYTES: usize = 4096;
 /// Far above oneCCL's and NCCL's types, which may grow.
 const INT16: c_int = 0x1000;
 const UINT16: c_int = 0x1001;
+const FLOAT8_E4M3: c_int = 0x1002;
+const FLOAT8_E5M2: c_int = 0x1003;
 
 ccl_boundary::statuses! {
     Success = 0: c"success",
@@ -50,6 +52,8 @@ pub fn data_type(code: c_int) -> Result<DataType> {
         (Some(data_type), _) => Ok(data_type),
         (None, INT16) => Ok(DataType::I16),
         (None, UINT16) => Ok(DataType::U16),
+        (None, FLOAT8_E4M3) => Ok(DataType::F8E4M3),
+        (None, FLOAT8_E5M2) => Ok(DataType::F8E5M2),
         (None, _) => Err(arguments::unknown("datatype", code, "onecclDataType_t")),
     }
 }

@@ -1,9 +1,8 @@
 //! Collectives, messages and groups.
 
 use super::codes::{self, Status, guard};
-use super::operations;
 use ccl::Op;
-use ccl_boundary::{Manner, Request, Result, arguments, group};
+use ccl_boundary::{Manner, Request, Result, arguments, group, operations};
 use std::ffi::c_void;
 
 /// Buffers are in host memory, so the stream is ignored. Never inlined, so that all functions share one copy of
@@ -27,7 +26,7 @@ pub unsafe fn make(request: &Request, manner: Manner) -> Result {
         let data_type = codes::data_type(request.datatype)?;
         // SAFETY: The terms are those of `make`, and the headers bind the caller to keep a scalar valid.
         unsafe {
-            let custom = operations::find(request.op, request.comm, data_type)?;
+            let custom = operations::find(request.op, request.comm, "onecclRedOp_t")?;
             request.run(data_type, Op::Sum, Manner { custom: Some(&custom), ..manner })
         }
     }

@@ -1,7 +1,7 @@
 //! Querying and ending communicators.
 
 use super::codes::{Status, guard};
-use super::{memory, operations, windows};
+use super::{memory, windows};
 use ccl_boundary::{Failure, Handle, NO_RANK, Out, arguments};
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -28,7 +28,6 @@ extern "C" fn onecclCommDestroy(comm: Handle) -> Status {
         windows::WINDOWS.sweep(comm);
         windows::DEV_COMMS.sweep(comm);
         memory::REGISTRATIONS.sweep(comm);
-        operations::OPERATIONS.sweep(comm);
         Ok(())
     })
 }

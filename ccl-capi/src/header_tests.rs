@@ -6,11 +6,12 @@ use super::codes::{self, Status};
 use super::config::{self, Config, Extended};
 use super::joining::PaddedId;
 use super::requests::{self, Call};
-use super::{operations, windows};
+use super::windows;
 use ccl::{DataType, Store};
 use ccl_boundary::arguments::NO_COLOR;
 use ccl_boundary::config::{Head, UNDEFINED};
 use ccl_boundary::header_check::Header;
+use ccl_boundary::operations;
 use ccl_boundary::{GROUPED, Handle, NO_RANK, Ticket};
 use std::mem::offset_of;
 

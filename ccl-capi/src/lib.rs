@@ -3,7 +3,6 @@
 //! Every `unsafe` function here has one contract, the headers': a pointer is NULL or valid for what the call
 //! does with it. Enumerations arrive as plain integers, because C may pass any value.
 
-mod belongings;
 mod codes;
 mod collectives;
 mod communicator;

@@ -1,9 +1,9 @@
 //! Memory that peers read directly, and registering buffers.
 
-use super::belongings::{Belongings, Opaque};
 use super::codes::{Status, guard};
 use ccl::SharedBuffer;
 use ccl::guest::PerProcess;
+use ccl_boundary::{Belongings, Opaque};
 use ccl_boundary::{Failure, Handle, Out, Result, Shelf};
 use std::collections::BTreeMap;
 use std::ptr::null_mut;

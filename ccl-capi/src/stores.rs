@@ -1,9 +1,9 @@
 //! Key-value stores.
 
-use super::belongings::Opaque;
 use super::codes::{Status, guard};
 use super::joining::PaddedId;
 use ccl::{Settings, Store};
+use ccl_boundary::Opaque;
 use ccl_boundary::{Failure, Out, Result, Shelf, arguments};
 use std::ffi::{CStr, c_char};
 use std::slice;

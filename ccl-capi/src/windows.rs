@@ -1,9 +1,9 @@
 //! Windows, pointers into them, and the handles that GPU kernels would use.
 
-use super::belongings::{Belongings, Opaque};
 use super::codes::{Status, guard};
 use super::memory::{self, Allocation};
 use ccl::{Rank, Window};
+use ccl_boundary::{Belongings, Opaque};
 use ccl_boundary::{Failure, Handle, Join, Out, Result, Shelf, arguments, group};
 use std::ffi::c_int;
 use std::ptr::{self, null_mut};

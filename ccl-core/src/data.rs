@@ -21,6 +21,10 @@ pub enum DataType {
     Bf16,
     F32,
     F64,
+    /// 8 bits, of which 4 are the exponent. It has no infinity, so a result beyond 448 stops there.
+    F8E4M3,
+    /// 8 bits, of which 5 are the exponent.
+    F8E5M2,
 }
 
 impl DataType {
@@ -31,7 +35,7 @@ impl DataType {
     #[inline]
     pub const fn size(self) -> usize {
         match self {
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
@@ -41,7 +45,7 @@ impl DataType {
     /// Whether this is a floating-point type.
     #[inline]
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+        self as u8 > Self::U64 as u8
     }
 
     /// The bytes in one accumulator: the form in which a partial result of `op` is kept and sent.
@@ -51,7 +55,7 @@ impl DataType {
     #[inline]
     pub const fn accumulator_size(self, op: Op) -> usize {
         match (self, op) {
-            (Self::F16 | Self::Bf16, _) => 4,
+            (Self::F16 | Self::Bf16 | Self::F8E4M3 | Self::F8E5M2, _) => 4,
             (Self::I64 | Self::U64, Op::Avg) => 16,
             (_, Op::Avg) if !self.is_float() => 8,
             _ => self.size(),

@@ -93,5 +93,6 @@ fn premultiplied(element: Element, data_type: DataType, factor: &Bound<PyAny>) -
         DataType::U32 => whole!(u32),
         DataType::I64 => whole!(i64),
         DataType::U64 => whole!(u64),
+        DataType::F8E4M3 | DataType::F8E5M2 => invalid!("a sum of {element} cannot be premultiplied"),
     })
 }

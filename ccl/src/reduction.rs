@@ -1,14 +1,18 @@
 //! Operations beyond the built-in ones.
 
-use ccl_core::{Bitwise, DataType, Element, Error, Op, Result};
-use half::{bf16, f16};
-use std::fmt;
+use ccl_core::{Bitwise, DataType, Element, Error, Op, Result, Stage};
+use ccl_device::cpu::{Kernels, Targets};
+use ccl_device::gpu::Scalar;
+use std::ptr::{null_mut, with_exposed_provenance};
 use std::sync::Arc;
+use std::{fmt, slice};
 
 /// A factor is kept this many times over, so that a kernel can multiply by it as by a buffer.
 const FACTOR_BYTES: usize = 2048;
 
-/// A pre-multiplied sum, a bitwise operation, or a function of the caller's. It works on host memory, and is cheap to clone.
+/// A pre-multiplied sum, a bitwise operation, or a function of the caller's. It is cheap to clone.
+///
+/// Only the first works on a GPU.
 ///
 /// ```
 /// use ccl::CustomOp;
@@ -36,6 +40,8 @@ pub(crate) struct Definition {
     pub rule: Rule,
     /// What its function does, if that is known, and so can be compared between ranks.
     pub bitwise: Option<Bitwise>,
+    /// That of a pre-multiplied sum. While it is only an address, the rule has no factors.
+    pub scalar: Option<Scalar>,
 }
 
 pub(crate) type Function = dyn Fn(&mut [u8], &[u8], usize) + Send + Sync;
@@ -50,7 +56,7 @@ impl CustomOp {
     /// The most bytes in an element of an [`untyped`](Self::untyped) function.
     pub const MOST_ELEMENT_BYTES: usize = 256;
 
-    /// The sum of each rank's input times that rank's `scalar`. `f16` and `bf16` are multiplied and added in `f32`,
+    /// The sum of each rank's input times that rank's `scalar`. Narrower floats are multiplied and added in `f32`,
     /// and rounded once. Integers wrap.
     pub fn premul_sum<T: Element>(scalar: T) -> Self {
         Self::premul_sum_bytes(T::TYPE, bytemuck::bytes_of(&scalar)).expect("the scalar has its type's size")
@@ -65,16 +71,47 @@ impl CustomOp {
                 "scalar has {given} bytes, but {data_type} has {element_bytes}"
             )));
         }
-        let repeat = |summed_in, factor: &[u8]| {
-            Rule::PremulSum(summed_in, factor.repeat(FACTOR_BYTES / factor.len()).into())
-        };
-        let widened = |factor: f32| repeat(DataType::F32, &factor.to_ne_bytes());
-        let rule = match data_type {
-            DataType::F16 => widened(bytemuck::pod_read_unaligned::<f16>(scalar).to_f32()),
-            DataType::Bf16 => widened(bytemuck::pod_read_unaligned::<bf16>(scalar).to_f32()),
-            _ => repeat(data_type, scalar),
-        };
-        Ok(Self(Arc::new(Definition { data_type: Some(data_type), element_bytes, rule, bitwise: None })))
+        let mut bits = [0; 8];
+        bits[..element_bytes].copy_from_slice(scalar);
+        let (summed_in, mut factor) = (summed_in(data_type), bits);
+        if summed_in != data_type {
+            let to = Targets { main: factor.as_mut_ptr(), mirror: null_mut(), stream: false };
+            // SAFETY: each holds one number.
+            unsafe { Kernels::best().fold(data_type, Op::Sum, Stage::First).run(&[bits.as_ptr()], to, 1, 1) };
+        }
+        let factors = factor[..summed_in.size()].repeat(FACTOR_BYTES / summed_in.size());
+        Ok(Self::multiplying(data_type, Scalar::Given(u64::from_le_bytes(bits)), factors.into()))
+    }
+
+    /// [`premul_sum`](Self::premul_sum) with a scalar that each call reads anew. A call on host memory does so when it
+    /// is made. For one on a GPU the scalar lies there, and is read when the stream comes to the call.
+    ///
+    /// # Safety
+    /// `scalar` must then point to one element, which nothing is writing.
+    pub unsafe fn premul_sum_at(data_type: DataType, scalar: *const u8) -> Self {
+        Self::multiplying(data_type, Scalar::At(scalar.expose_provenance()), Box::default())
+    }
+
+    fn multiplying(data_type: DataType, scalar: Scalar, factors: Box<[u8]>) -> Self {
+        let (element_bytes, rule) = (data_type.size(), Rule::PremulSum(summed_in(data_type), factors));
+        Self(Arc::new(Definition {
+            data_type: Some(data_type),
+            element_bytes,
+            rule,
+            bitwise: None,
+            scalar: Some(scalar),
+        }))
+    }
+
+    /// Reads a scalar in host memory that has only been named so far.
+    #[cold]
+    pub(crate) fn read_scalar(&mut self) -> Result<()> {
+        if let Definition { data_type: Some(data_type), scalar: Some(Scalar::At(address)), .. } = *self.0 {
+            // SAFETY: the caller of `premul_sum_at` vouched for it.
+            let bytes = unsafe { slice::from_raw_parts(with_exposed_provenance(address), data_type.size()) };
+            *self = Self::premul_sum_bytes(data_type, bytes)?;
+        }
+        Ok(())
     }
 
     /// Combines the bits of elements of `data_type`. Unlike a function of the caller's, it is compared between ranks.
@@ -88,7 +125,13 @@ impl CustomOp {
             Bitwise::Xor => bytewise(|a, b| a ^ b),
         });
         let element_bytes = data_type.size();
-        Self(Arc::new(Definition { data_type: Some(data_type), element_bytes, rule, bitwise: Some(op) }))
+        Self(Arc::new(Definition {
+            data_type: Some(data_type),
+            element_bytes,
+            rule,
+            bitwise: Some(op),
+            scalar: None,
+        }))
     }
 
     /// A function that combines each element of its second slice into that of its first. Ranks are folded from left
@@ -106,6 +149,7 @@ impl CustomOp {
             element_bytes: size_of::<T>(),
             rule,
             bitwise: None,
+            scalar: None,
         }))
     }
 
@@ -126,6 +170,7 @@ impl CustomOp {
             element_bytes,
             rule: Rule::Function(Box::new(combine)),
             bitwise: None,
+            scalar: None,
         })))
     }
 
@@ -133,6 +178,10 @@ impl CustomOp {
     pub(crate) fn definition(&self) -> &Definition {
         &self.0
     }
+}
+
+fn summed_in(data_type: DataType) -> DataType {
+    if data_type.widens(Op::Sum) { DataType::F32 } else { data_type }
 }
 
 impl fmt::Debug for CustomOp {

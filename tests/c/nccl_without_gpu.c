@@ -69,9 +69,6 @@ static void groups_nest(void) {
 }
 
 static void what_is_not_implemented(void) {
-    FAILS(ncclAllReduce(NULL, NULL, 0, ncclFloat8e4m3, ncclSum, comm, NULL), ncclInvalidUsage, "8-bit float");
-    MISSING(ncclRedOpCreatePreMulSum, NULL, NULL, ncclFloat, ncclScalarDevice, comm);
-    MISSING(ncclRedOpDestroy, ncclSum, comm);
     MISSING(ncclCommRevoke, comm, NCCL_REVOKE_DEFAULT);
     MISSING(ncclCommWindowRegister, comm, NULL, 0, NULL, NCCL_WIN_DEFAULT);
     MISSING(ncclCommWindowDeregister, comm, NULL);

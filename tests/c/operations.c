@@ -106,7 +106,7 @@ static void bad_arguments(void) {
     onecclComm_t other;
     onecclRedOp_t op = premultiplying(&value, onecclFloat32, onecclScalarHostImmediate);
     OK(onecclCommSplit(world, 0, 0, &other, NULL));
-    INVALID(onecclAllReduce(&value, &value, 1, onecclInt32, op, world, NULL), "datatype is i32");
+    INVALID(onecclAllReduce(&value, &value, 1, onecclInt32, op, world, NULL), "data type is i32");
     INVALID(onecclAllReduce(&value, &value, 1, onecclFloat32, op, other, NULL), "another communicator");
     INVALID(onecclRedOpDestroy(op, other), "op (0x");
     OK(onecclRedOpDestroy(op, world));

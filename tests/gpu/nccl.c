@@ -97,6 +97,12 @@ static int32_t input(int rank, int index) { return rank * 1000003 + index; }
 
 static int32_t sum(int index) { return input(0, index) + input(1, index) + input(2, index); }
 
+static int32_t weighted_sum(int index) {
+    uint32_t total = 0;
+    for (int rank = 0; rank < RANKS; rank++) total += (uint32_t)input(rank, 1) * (uint32_t)input(rank, index);
+    return (int32_t)total;
+}
+
 static void prepare(Rank *rank, int number) {
     enum { NON_BLOCKING = 1 };
     rank->number = number;
@@ -142,6 +148,16 @@ static void collectives(Rank *r) {
     if (own == 1) EXPECT(r, COUNT, input(2, i));
     OK(ncclReduceScatter(r->in, r->out, COUNT, ncclInt32, ncclAvg, r->comm, r->stream));
     EXPECT(r, COUNT, input(1, own * COUNT + i));
+    for (int is_on_host = 0; is_on_host < 2; is_on_host++) {
+        ncclRedOp_t op;
+        int32_t scalar = input(own, 1);
+        OK(ncclRedOpCreatePreMulSum(&op, is_on_host ? &scalar : r->in + 1, ncclInt32,
+                                    is_on_host ? ncclScalarHostImmediate : ncclScalarDevice, r->comm));
+        FAILS(ncclAllReduce(r->in, r->out, 1, ncclFloat, op, r->comm, r->stream), ncclInvalidArgument, "made for i32");
+        OK(ncclAllReduce(r->in, r->out, COUNT, ncclInt32, op, r->comm, r->stream));
+        OK(ncclRedOpDestroy(op, r->comm));
+        EXPECT(r, COUNT, weighted_sum(i));
+    }
     OK(ncclBroadcast(r->in, r->out, COUNT, ncclInt32, 2, r->comm, r->stream));
     EXPECT(r, COUNT, input(2, i));
     OK(ncclAllGather(r->in, r->out, 4 * COUNT, ncclFloat8e4m3, r->comm, r->stream));

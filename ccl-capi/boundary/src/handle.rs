@@ -6,7 +6,7 @@
 use crate::ledger::{self, Entry};
 use crate::member::Task;
 use crate::table::Visit;
-use crate::{Failure, Member, Result, group};
+use crate::{Failure, Member, Result, group, operations};
 use ccl::{Error, ErrorKind, Rank};
 use std::sync::Arc;
 
@@ -113,6 +113,7 @@ impl Handle {
             Found::Listed(Entry::Joining { .. }) => self.abort().map(|()| false)?,
             Found::Listed(Entry::Ended { .. }) => ledger::lock().remove(&self).is_some(),
         };
+        operations::OPERATIONS.sweep(self);
         if is_done { Ok(()) } else { self.destroy() }
     }
 

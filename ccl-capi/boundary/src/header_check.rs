@@ -42,7 +42,8 @@ impl Header {
                 "bf" => "Bfloat",
                 _ => "Float",
             };
-            (format!("{}{family}{}", self.prefix, 8 * data_type.size()), code_of(data_type, &decode))
+            let detail = data_type.to_string().trim_start_matches(char::is_alphabetic).to_owned();
+            (format!("{}{family}{detail}", self.prefix), code_of(data_type, &decode))
         }));
     }
 

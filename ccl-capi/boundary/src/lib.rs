@@ -7,6 +7,7 @@
 //! thread-local.
 
 pub mod arguments;
+mod belongings;
 pub mod config;
 mod define;
 mod failure;
@@ -18,12 +19,14 @@ mod join_all;
 pub mod last_error;
 mod ledger;
 mod member;
+pub mod operations;
 mod out;
 mod request;
 mod shelf;
 mod table;
 mod ticket;
 
+pub use belongings::{Belongings, Opaque};
 pub use failure::{Cause, Failure, Result, guard};
 pub use handle::Handle;
 pub use join::Join;

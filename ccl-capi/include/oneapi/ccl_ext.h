@@ -10,13 +10,17 @@
 
 #include "ccl.h"
 
-/** 16-bit integers, for any call that takes an onecclDataType_t. */
+/** 16-bit integers and 8-bit floats, for any call that takes an onecclDataType_t. */
 #ifdef __cplusplus
 #define onecclInt16 (static_cast<onecclDataType_t>(0x1000))
 #define onecclUint16 (static_cast<onecclDataType_t>(0x1001))
+#define onecclFloat8e4m3 (static_cast<onecclDataType_t>(0x1002))
+#define onecclFloat8e5m2 (static_cast<onecclDataType_t>(0x1003))
 #else
 #define onecclInt16 ((onecclDataType_t)0x1000)
 #define onecclUint16 ((onecclDataType_t)0x1001)
+#define onecclFloat8e4m3 ((onecclDataType_t)0x1002)
+#define onecclFloat8e5m2 ((onecclDataType_t)0x1003)
 #endif
 
 /** A config with further options. Start from ONECCL_CONFIG_EXT_INITIALIZER, and pass the address of `base`. */

@@ -60,8 +60,8 @@ typedef enum {
     ncclFloat32,
     ncclFloat64,
     ncclBfloat16,
-    ncclFloat8e4m3, /**< It can be moved. Reducing it is not implemented. */
-    ncclFloat8e5m2, /**< Likewise. */
+    ncclFloat8e4m3, /**< A result beyond 448 stops there. */
+    ncclFloat8e5m2, /**< A result beyond 57344 is infinite. */
     ncclNumTypes,
     ncclChar = ncclInt8,
     ncclInt = ncclInt32,
@@ -286,16 +286,27 @@ ncclResult_t ncclGroupEnd(void);
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *info);
 
 /** @}
+ * @name Pre-multiplied sums
+ * @{ */
+
+typedef enum {
+    ncclScalarDevice,       /**< The scalar is in GPU memory, and is read each time that a call runs. */
+    ncclScalarHostImmediate /**< It is in host memory, and is read when the operation is created. */
+} ncclScalarResidence_t;
+
+/** Creates, for calls on `comm` with `datatype`, a sum in which each rank's input is first multiplied by its scalar.
+ * Floats narrower than 32 bits are multiplied and added in 32, and rounded once. */
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t datatype,
+                                      ncclScalarResidence_t residence, ncclComm_t comm);
+
+/** It may come as soon as the operation's last call has been enqueued, or put in a group. */
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
+
+/** @}
  * @name Not implemented
  *
  * These exist so that programs link. Each returns ncclInvalidUsage, and does not touch its arguments.
  * @{ */
-
-/** Not implemented: a sum in which each rank's input is first multiplied by its scalar. */
-typedef enum { ncclScalarDevice, ncclScalarHostImmediate } ncclScalarResidence_t;
-ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t datatype,
-                                      ncclScalarResidence_t residence, ncclComm_t comm);
-ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 
 /** Not implemented: stopping a communicator's calls, and keeping it. */
 #define NCCL_REVOKE_DEFAULT 0

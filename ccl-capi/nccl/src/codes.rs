@@ -1,14 +1,14 @@
 //! The numbers that stand for results and types.
 
 use ccl::{DataType, ErrorKind};
-use ccl_boundary::{Cause, Failure, Result, arguments};
+use ccl_boundary::{Cause, Result, arguments};
 use std::ffi::c_int;
 
 /// The release of NCCL whose interface this is: 2.28.9.
 pub const VERSION: c_int = 22_809;
 
-pub const FLOAT8_E4M3: c_int = 10;
-pub const FLOAT8_E5M2: c_int = 11;
+const FLOAT8_E4M3: c_int = 10;
+const FLOAT8_E5M2: c_int = 11;
 
 ccl_boundary::statuses! {
     Success = 0: c"success",
@@ -37,11 +37,10 @@ impl From<Cause> for Status {
     }
 }
 
-/// A call that doesn't reduce moves 8-bit floats as bytes.
-pub fn data_type(code: c_int, reduces: bool) -> Result<DataType> {
+pub fn data_type(code: c_int) -> Result<DataType> {
     match code {
-        FLOAT8_E4M3 | FLOAT8_E5M2 if reduces => Err(Failure::not_implemented("reducing an 8-bit float")),
-        FLOAT8_E4M3 | FLOAT8_E5M2 => Ok(DataType::U8),
+        FLOAT8_E4M3 => Ok(DataType::F8E4M3),
+        FLOAT8_E5M2 => Ok(DataType::F8E5M2),
         _ => arguments::data_type(code).ok_or_else(|| arguments::unknown("datatype", code, "ncclDataType_t")),
     }
 }

@@ -2,19 +2,22 @@
 
 use crate::codes::{self, Status, guard};
 use crate::config::SimInfo;
+use ccl::Op;
 use ccl::gpu::StreamHandle;
-use ccl_boundary::{Request, arguments, group};
+use ccl_boundary::{Manner, Request, arguments, group, operations};
 use std::ffi::c_void;
 
 /// # Safety
 /// As for [`Request::enqueue`].
 unsafe fn submit(request: &Request, stream: *mut c_void) -> Status {
     guard(request.function, || {
-        let data_type = codes::data_type(request.datatype, request.collective.reduces())?;
-        let op = arguments::built_in_op(request.op)
-            .ok_or_else(|| arguments::unknown("op", request.op, "ncclRedOp_t"))?;
+        let data_type = codes::data_type(request.datatype)?;
+        let op = arguments::built_in_op(request.op);
+        let custom =
+            op.is_none().then(|| operations::find(request.op, request.comm, "ncclRedOp_t")).transpose()?;
+        let (op, manner) = (op.unwrap_or(Op::Sum), Manner { custom: custom.as_ref(), ..Manner::default() });
         // SAFETY: This function has the same terms.
-        unsafe { request.enqueue(data_type, op, StreamHandle::from_raw(stream)) }
+        unsafe { request.enqueue(data_type, op, manner, StreamHandle::from_raw(stream)) }
     })
 }
 

@@ -7,6 +7,7 @@ use ccl::DataType;
 use ccl_boundary::arguments::NO_COLOR;
 use ccl_boundary::config::{Head, UNDEFINED};
 use ccl_boundary::header_check::Header;
+use ccl_boundary::operations;
 use std::mem::offset_of;
 
 const HEADER: Header =
@@ -17,7 +18,7 @@ fn enumerators() {
     HEADER.assert(Status::ALL.iter().map(|&(status, _)| (format!("nccl{status:?}"), status as i32)));
     let mut types = DataType::ALL.to_vec();
     types.retain(|data_type| ![DataType::I16, DataType::U16].contains(data_type));
-    HEADER.assert_types(&types, |code| codes::data_type(code, true).ok());
+    HEADER.assert_types(&types, |code| codes::data_type(code).ok());
     HEADER.assert_operations();
 }
 
@@ -29,8 +30,8 @@ fn constants() {
         ("NCCL_SPLIT_NOCOLOR", NO_COLOR),
         ("NCCL_SHRINK_DEFAULT", SHRINK_DEFAULT),
         ("NCCL_SHRINK_ABORT", SHRINK_ABORT),
-        ("ncclFloat8e4m3", codes::FLOAT8_E4M3),
-        ("ncclFloat8e5m2", codes::FLOAT8_E5M2),
+        ("ncclScalarDevice", operations::SCALAR_DEVICE),
+        ("ncclScalarHostImmediate", operations::SCALAR_HOST_IMMEDIATE),
     ]);
 }
 

@@ -13,3 +13,4 @@ mod joining;
 mod library;
 mod memory;
 mod not_implemented;
+mod operations;

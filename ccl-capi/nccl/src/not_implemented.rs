@@ -7,8 +7,6 @@ use std::ffi::{c_int, c_void};
 type Pointer = *mut c_void;
 
 ccl_boundary::not_implemented! {
-    ncclRedOpCreatePreMulSum(Pointer, Pointer, c_int, c_int, Handle);
-    ncclRedOpDestroy(c_int, Handle);
     ncclCommRevoke(Handle, c_int);
     ncclCommWindowRegister(Handle, Pointer, usize, Pointer, c_int);
     ncclCommWindowDeregister(Handle, Pointer);

@@ -12,7 +12,7 @@ const DEFAULT_MAX_BYTES: usize = 64 << 20;
 const DEFAULT_STEP_BYTES: usize = 1 << 20;
 
 /// Each type's name in nccl-tests. It has no 16-bit integers, which are named by analogy.
-const TYPE_NAMES: [(DataType, &str); 12] = [
+const TYPE_NAMES: [(DataType, &str); 14] = [
     (DataType::I8, "int8"),
     (DataType::U8, "uint8"),
     (DataType::I16, "int16"),
@@ -25,6 +25,8 @@ const TYPE_NAMES: [(DataType, &str); 12] = [
     (DataType::Bf16, "bfloat16"),
     (DataType::F32, "float"),
     (DataType::F64, "double"),
+    (DataType::F8E4M3, "f8e4m3"),
+    (DataType::F8E5M2, "f8e5m2"),
 ];
 
 #[derive(clap::Args)]

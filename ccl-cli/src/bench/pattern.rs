@@ -54,6 +54,8 @@ impl Pattern {
             (DataType::Bf16, _) => bf16::from_f32(float() as f32).to_bits().into(),
             (DataType::F32, _) => (float() as f32).to_bits().into(),
             (DataType::F64, _) => float().to_bits(),
+            (DataType::F8E4M3, _) => byte_float(float(), 3),
+            (DataType::F8E5M2, _) => byte_float(float(), 2),
             (_, Source::Input(rank)) => self.integer(rank, position) as u64,
             (_, Source::Reduction) => {
                 self.reduce_integers((0..self.ranks).map(|rank| self.integer(rank, position))) as u64
@@ -84,15 +86,18 @@ impl Pattern {
             DataType::F16 => f16::MANTISSA_DIGITS,
             DataType::Bf16 => bf16::MANTISSA_DIGITS,
             DataType::F32 => f32::MANTISSA_DIGITS,
+            DataType::F8E4M3 => 4,
+            DataType::F8E5M2 => 3,
             _ => f64::MANTISSA_DIGITS,
         };
+        let (terms, factors) = if self.data_type.size() == 1 { (4, 4) } else { (MOST_TERMS, MOST_FACTORS) };
         let (exact_up_to, random) = (1u64 << digits, self.random(rank, position));
         let up_to = |limit: u64| (1 + (random >> 1) % limit) as f64;
         let magnitude = match (self.op, (rank + position) % self.ranks) {
-            (Some(Op::Sum | Op::Avg), MOST_TERMS..) => return 0.0,
-            (Some(Op::Sum | Op::Avg), _) => up_to(exact_up_to / self.ranks.min(MOST_TERMS) as u64),
+            (Some(Op::Sum | Op::Avg), turn) if turn >= terms => return 0.0,
+            (Some(Op::Sum | Op::Avg), _) => up_to(exact_up_to / self.ranks.min(terms) as u64),
             (Some(Op::Prod), 0) => up_to(exact_up_to) / exact_up_to as f64 * 16.0,
-            (Some(Op::Prod), MOST_FACTORS..) => 1.0,
+            (Some(Op::Prod), turn) if turn >= factors => 1.0,
             (Some(Op::Prod), _) => [0.5, 2.0][(random >> 1) as usize % 2],
             _ => up_to(exact_up_to),
         };
@@ -121,6 +126,14 @@ impl Pattern {
             Some(Op::Avg) => values.sum::<f64>() / self.ranks as f64,
         }
     }
+}
+
+/// The bits of the nearest 8-bit float with so many bits of mantissa. `value` must be in its range.
+fn byte_float(value: f64, mantissa: i32) -> u64 {
+    let least = 2 - (1 << (6 - mantissa));
+    let exponent = (value.abs().log2().floor() as i32).max(least);
+    let steps = (value.abs() * 2f64.powi(mantissa - exponent)).round_ties_even() as u64;
+    ((((exponent - least) as u64) << mantissa) + steps) | u64::from(value.is_sign_negative()) << 7
 }
 
 #[cfg(test)]
@@ -155,7 +168,8 @@ mod tests {
                 let pattern = Pattern { data_type, op: Some(op), ranks: 300, seed: 0 };
                 let tile = pattern.tile(Stretch { source: Source::Reduction, start: 0, count: 100 });
                 let distinct: HashSet<_> = tile.chunks(data_type.size()).collect();
-                assert!(distinct.len() > 30, "{data_type} {op} has only {} values", distinct.len());
+                let least = if data_type.is_float() && data_type.size() == 1 { 8 } else { 30 };
+                assert!(distinct.len() > least, "{data_type} {op} has only {} values", distinct.len());
             }
         }
     }

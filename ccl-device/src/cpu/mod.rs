@@ -4,6 +4,7 @@
 //! the `operation` on its lanes, and the `format` of numbers in memory. Each file in `isa` supplies those for
 //! one instruction set, and `table` picks an instance for each data type, operation and stage.
 
+mod byte_float;
 mod copy;
 mod float_mode;
 mod fold;

@@ -6,6 +6,7 @@
 use ccl_core::{DataType, Op, Stage};
 use half::{bf16, f16};
 
+use super::byte_float::{E4M3, E5M2};
 use super::fold::{Entry, Kernel};
 use super::format::{Float, Format, Plain};
 use super::integer_average::{Quotient, Total};
@@ -31,6 +32,8 @@ impl Table {
         R: FloatLanes<f32> + FloatLanes<f64>,
         f16: Format<R>,
         bf16: Format<R>,
+        E4M3: Format<R>,
+        E5M2: Format<R>,
     {
         // In the order of `DataType`.
         Self([
@@ -46,6 +49,8 @@ impl Table {
             floats::<I, R, bf16, f32>(),
             floats::<I, R, Float<f32>, f32>(),
             floats::<I, R, Float<f64>, f64>(),
+            floats::<I, R, E4M3, f32>(),
+            floats::<I, R, E5M2, f32>(),
         ])
     }
 

@@ -4,6 +4,7 @@
 //! [`Step`]s, and a step by a word for each of its sources.
 
 use bytemuck::{Pod, Zeroable};
+use ccl_core::Op;
 use std::sync::atomic::AtomicU64;
 
 /// The most ranks in a mesh.
@@ -17,6 +18,10 @@ pub const INLINE_BYTES: usize = 4096;
 /// The sizes of the kernel's `Mailbox`, with which a mailbox starts, and of each `Port` after that.
 pub const MAILBOX_BYTES: usize = 8 * (16 + 32 * MAX_BLOCKS);
 pub const PORT_BYTES: usize = 8 * (DEPTH * (16 + INLINE_BYTES / 4) + 16);
+
+/// The operations that follow those of [`Op`].
+pub const PREMUL: u8 = Op::ALL.len() as u8;
+pub const PREMUL_AT: u8 = PREMUL + 1;
 
 /// It is the kernel's argument, so that a graph keeps a copy. Arguments are limited to 4 KiB.
 pub type Program = [u64; 500];
@@ -38,7 +43,9 @@ pub struct Header {
     pub strands: u8,
     /// Whether fences must reach beyond this process's use of this GPU.
     pub everywhere: u8,
-    pub padding: [u8; 6],
+    /// The peers that see memory at the same addresses as this one, and so can read its buffers, as bits.
+    pub borrowers: u8,
+    pub padding: [u8; 5],
 }
 
 /// Calls that run one after another, on blocks of their own.
@@ -63,6 +70,8 @@ pub struct Call {
     /// The second word of the signature.
     pub kind: u64,
     pub slices: u64,
+    /// Its bits for [`PREMUL`], and its address for [`PREMUL_AT`].
+    pub scalar: u64,
     pub slice_bytes: u32,
     pub blocks: u8,
     pub steps: u8,

@@ -82,13 +82,13 @@ impl Mesh {
             peers: geometry.peers as u8,
             ..Header::zeroed()
         };
-        let (mut mailboxes, mut borrowers) = (Vec::new(), 0);
+        let mut mailboxes = Vec::new();
         for (peer, export) in exports.iter().enumerate() {
             let (mailbox, is_here) = device.import(export)?;
             assert_eq!(mailbox.bytes(), geometry.mailbox_bytes());
             header.mailboxes[peer] = mailbox.address() as u64;
             header.everywhere |= u8::from(!is_here);
-            borrowers |= u8::from(is_here) << peer;
+            header.borrowers |= u8::from(is_here) << peer;
             mailboxes.push(mailbox);
         }
         let status = device.own(Kind::HostMemory, device.0.allocate_on_host(size_of::<Status>())?);
@@ -96,7 +96,7 @@ impl Mesh {
         unsafe { (status.handle as *mut Status).write_bytes(0, 1) };
         header.status = status.handle as u64;
         let latest = || device.event(false).map(|event| Latest { event, place: None });
-        let (packer, monitor) = (Packer { header, geometry, borrowers }, Arc::new(Monitor(status)));
+        let (packer, monitor) = (Packer { header, geometry }, Arc::new(Monitor(status)));
         Ok(Self { packer, latest: [latest()?, latest()?], monitor, _mailboxes: mailboxes })
     }
 

@@ -15,7 +15,7 @@ pub use driver::Description;
 pub use layout::MAX_PEERS;
 pub use memory::{Export, Memory};
 pub use mesh::{Cause, Geometry, Mesh, Monitor, Report};
-pub use program::{Call, Queue, Source, Step};
+pub use program::{Call, Queue, Scalar, Source, Step};
 pub use stream::{Event, Graph, Stream, StreamHandle};
 
 use ccl_core::Result;

@@ -8,6 +8,9 @@ use ccl_core::{DataType, Op, Signature};
 use std::collections::VecDeque;
 use std::ops::Range;
 
+/// Announcing a slice takes as long as moving about 64 KiB.
+const LENT_SLICE_BYTES: usize = 1 << 20;
+
 /// Calls that run in order. Different queues run side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
@@ -25,8 +28,12 @@ pub struct Call {
     pub data_type: DataType,
     /// What its folds do.
     pub op: Op,
+    /// What this peer's input is multiplied by first, in a sum.
+    pub scalar: Option<Scalar>,
     /// Whether its longest step is equally long on every peer, so that all can cut it to suit that length.
     pub is_even: bool,
+    /// Whether every peer [may lend](Step::may_lend) all that it sends, so that slices need not fit in slots.
+    pub may_lend_all: bool,
     /// At least one, and at most two for each peer.
     pub steps: Vec<Step>,
 }
@@ -47,6 +54,15 @@ pub struct Step {
     pub sends: u8,
     /// Whether the result lies in local memory that doesn't change before those peers have read it.
     pub may_lend: bool,
+}
+
+/// One element of a call's type.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar {
+    /// Its bits.
+    Given(u64),
+    /// Its address, where it is read when the call runs.
+    At(usize),
 }
 
 /// Where a step reads.
@@ -70,14 +86,19 @@ impl Call {
 
     /// The local memory that it uses, and whether it writes there.
     fn accesses(&self) -> impl Iterator<Item = (Range<usize>, bool)> {
-        self.steps.iter().filter(|step| step.bytes > 0).flat_map(|step| {
+        let scalar = match self.scalar {
+            Some(Scalar::At(start)) => Some((start..start + self.data_type.size(), false)),
+            _ => None,
+        };
+        let blocks = self.steps.iter().filter(|step| step.bytes > 0).flat_map(|step| {
             let reads = step.sources.iter().filter_map(|source| match source {
                 Source::Local(start) => Some((start.addr(), false)),
                 Source::Peer(_) => None,
             });
             let write = step.target.map(|start| (start.addr(), true));
             reads.chain(write).map(|(start, writes)| (start..start + step.bytes, writes))
-        })
+        });
+        blocks.chain(scalar)
     }
 
     fn depends_on(&self, earlier: &Self) -> bool {
@@ -88,21 +109,27 @@ impl Call {
     }
 
     /// Cuts the call into slices for at most `blocks` blocks.
-    fn cut(&self, blocks: usize, slot_bytes: usize) -> layout::Call {
+    fn cut(&self, blocks: usize, most_bytes: usize) -> layout::Call {
         let longest = self.steps.iter().map(|step| step.bytes).max().unwrap_or(0);
-        let share = if self.is_even { longest.div_ceil(blocks).max(1) } else { slot_bytes };
+        let share = if self.is_even { longest.div_ceil(blocks).max(1) } else { most_bytes };
         // Whole passes of a block's threads: over 4-byte lines, or over 16-byte packs.
         let pass = THREADS as usize * if share <= INLINE_BYTES { 4 } else { 16 };
-        let slice_bytes = share.next_multiple_of(pass).min(slot_bytes);
+        let slice_bytes = share.div_ceil(share.div_ceil(most_bytes)).next_multiple_of(pass);
         let slices = longest.div_ceil(slice_bytes).max(1);
+        let (op, scalar) = match self.scalar {
+            None => (self.op as u8, 0),
+            Some(Scalar::Given(bits)) => (layout::PREMUL, bits),
+            Some(Scalar::At(address)) => (layout::PREMUL_AT, address as u64),
+        };
         layout::Call {
+            scalar,
             kind: signature_words(&self.steps[0])[1],
             slices: slices as u64,
             slice_bytes: slice_bytes as u32,
             blocks: if self.is_even { slices.min(blocks) } else { blocks } as u8,
             steps: self.steps.len() as u8,
             data_type: self.data_type as u8,
-            op: self.op as u8,
+            op,
         }
     }
 }
@@ -115,8 +142,6 @@ fn signature_words(step: &Step) -> [u64; 2] {
 pub struct Packer {
     pub header: Header,
     pub geometry: Geometry,
-    /// The peers that can read this one's buffers, as bits.
-    pub borrowers: u8,
 }
 
 impl Packer {
@@ -150,7 +175,10 @@ impl Packer {
             (strand.first_block, strand.first_word, strand.calls) =
                 (blocks, program.length as u16, taken[index] as u16);
             for call in calls.drain(..taken[index]) {
-                let cut = call.cut(most_blocks, self.geometry.slot_bytes);
+                let needs_slots =
+                    !call.may_lend_all || self.header.borrowers.count_ones() < self.header.peers.into();
+                let cut = call
+                    .cut(most_blocks, if needs_slots { self.geometry.slot_bytes } else { LENT_SLICE_BYTES });
                 strand.blocks = strand.blocks.max(cut.blocks.into());
                 program.push(cut);
                 call.steps.iter().for_each(|step| self.push_step(&mut program, step));
@@ -185,7 +213,7 @@ impl Packer {
             sources: step.sources.len() as u8,
             folds: step.folds.into(),
             sends: step.sends,
-            lends: if step.may_lend { step.sends & self.borrowers } else { 0 },
+            lends: if step.may_lend { step.sends & self.header.borrowers } else { 0 },
             padding: [0; _],
         });
         for source in &step.sources {

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use ccl_core::{DataType, Op, Stage};
 
+pub const NARROW: [DataType; 4] = [DataType::F16, DataType::Bf16, DataType::F8E4M3, DataType::F8E5M2];
+
 /// Folds one element of each source. Numbers come and go as their bits.
 pub fn fold(
     data_type: DataType,
@@ -70,13 +72,14 @@ pub fn decode(data_type: DataType, size: usize, bits: u128) -> f64 {
         8 => f64::from_bits(bits as u64),
         4 => f32::from_bits(bits as u32).into(),
         _ => {
-            let (ladder, rung) = (ladder(data_type), bits as usize & 0x7fff);
+            let sign = 1 << (8 * size - 1);
+            let (ladder, rung) = (ladder(data_type), (bits & (sign - 1)) as usize);
             let magnitude = match rung.cmp(&(ladder.len() - 1)) {
-                std::cmp::Ordering::Less => ladder[rung],
-                std::cmp::Ordering::Equal => f64::INFINITY,
+                std::cmp::Ordering::Equal if data_type != DataType::F8E4M3 => f64::INFINITY,
                 std::cmp::Ordering::Greater => f64::NAN,
+                _ => ladder[rung],
             };
-            if bits & 0x8000 == 0 { magnitude } else { -magnitude }
+            if bits & sign == 0 { magnitude } else { -magnitude }
         }
     }
 }
@@ -89,29 +92,31 @@ pub fn encode(data_type: DataType, size: usize, value: f64) -> u128 {
         (4, true) => 0x7fc0_0000,
         (4, false) => (value as f32).to_bits().into(),
         (_, true) if data_type == DataType::F16 => 0x7e00,
+        (_, true) if data_type == DataType::F8E4M3 => 0x7f,
+        (_, true) if data_type == DataType::F8E5M2 => 0x7e,
         (_, true) => 0x7fc0,
         (_, false) => {
             let (ladder, magnitude) = (ladder(data_type), value.abs());
             let above = ladder.partition_point(|&rung| rung < magnitude).clamp(1, ladder.len() - 1);
             let middle = ladder[above - 1].midpoint(ladder[above]);
             let up = magnitude > middle || magnitude == middle && above % 2 == 0;
-            (above - usize::from(!up)) as u128 | u128::from(value.is_sign_negative()) << 15
+            (above - usize::from(!up)) as u128 | u128::from(value.is_sign_negative()) << (8 * size - 1)
         }
     }
 }
 
-/// The magnitudes of a 16-bit float, indexed by their bits. In infinity's place stands the next power of two.
+/// The magnitudes of a narrow float, indexed by their bits. In infinity's place stands the next power of two.
 pub fn ladder(data_type: DataType) -> &'static [f64] {
-    fn build(fraction_bits: i32) -> Vec<f64> {
-        let (steps, exponents) = (1 << fraction_bits, 1 << (15 - fraction_bits));
+    fn build(exponent_bits: i32, fraction_bits: i32, top: i32) -> Vec<f64> {
+        let (steps, exponents) = (1 << fraction_bits, 1 << exponent_bits);
         let rung = |bits: i32| {
             let (exponent, fraction) = (bits / steps, bits % steps);
             let digits = if exponent == 0 { fraction } else { steps + fraction };
             f64::from(digits) * 2f64.powi(exponent.max(1) - (exponents / 2 - 1) - fraction_bits)
         };
-        (0..=(exponents - 1) * steps).map(rung).collect()
+        (0..=top).map(rung).collect()
     }
-    static F16: LazyLock<Vec<f64>> = LazyLock::new(|| build(10));
-    static BF16: LazyLock<Vec<f64>> = LazyLock::new(|| build(7));
-    if data_type == DataType::F16 { &F16 } else { &BF16 }
+    static LADDERS: LazyLock<[Vec<f64>; 4]> =
+        LazyLock::new(|| [build(5, 10, 0x7c00), build(8, 7, 0x7f80), build(4, 3, 0x7e), build(5, 2, 0x7c)]);
+    &LADDERS[NARROW.iter().position(|&it| it == data_type).unwrap()]
 }

@@ -1,14 +1,13 @@
-//! Every 16-bit float, and every boundary between two of them.
+//! Every narrow float, and every boundary between two of them.
 
 use ccl_core::{DataType, Op, Stage};
 
 use crate::case::{Case, Checker, Kind};
-use crate::naive;
+use crate::naive::{self, NARROW};
 
-const NARROW: [DataType; 2] = [DataType::F16, DataType::Bf16];
-
-fn every_value() -> Vec<u128> {
-    (0..1 << 16).collect()
+/// An 8-bit type's come 256 times.
+fn every_value(data_type: DataType) -> Vec<u128> {
+    (0..1 << 16).map(|bits| naive::truncate(bits, data_type.size())).collect()
 }
 
 #[test]
@@ -17,7 +16,7 @@ fn every_value_widens_exactly_and_comes_back() {
     for data_type in NARROW {
         for stage in [Stage::First, Stage::Whole] {
             let kind = Kind { data_type, op: Op::Sum, stage };
-            checker.check(&Case { kind, sources: vec![every_value()], ranks: 1 });
+            checker.check(&Case { kind, sources: vec![every_value(data_type)], ranks: 1 });
         }
     }
 }
@@ -44,8 +43,11 @@ fn every_value_combines_with_near_and_far_partners() {
     for data_type in NARROW {
         for &op in Op::ALL {
             for differing_bits in [0x8fff, 0xffff] {
-                let partner = |bits| bits ^ u128::from(checker.rng.u16(..) & differing_bits);
-                let sources = vec![every_value(), every_value().into_iter().map(partner).collect()];
+                let partner = |bits| {
+                    bits ^ u128::from((checker.rng.u16(..) & differing_bits) >> (16 - 8 * data_type.size()))
+                };
+                let sources =
+                    vec![every_value(data_type), every_value(data_type).into_iter().map(partner).collect()];
                 checker.check(&Case { kind: Kind { data_type, op, stage: Stage::Whole }, sources, ranks: 2 });
             }
         }

@@ -47,7 +47,7 @@ fn float(rng: &mut Rng, data_type: DataType, size: usize, rarity: u32) -> u128 {
     sign | match rng.u8(..10) {
         0 | 1 => 0,
         2 => infinity,
-        3 => infinity + rng.u128(1..least_normal),
+        3 => infinity | rng.u128(1..least_normal),
         4 => infinity - rng.u128(1..4),
         5 => rng.u128(1..4),
         6 | 7 => rng.u128(1..2 * least_normal),

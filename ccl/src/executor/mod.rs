@@ -34,12 +34,12 @@ pub use queue::Ticket;
 pub use submit::{Batch, Mode};
 pub use worker::Lease;
 
+use crate::Call;
 use crate::job::Job;
 use crate::log::Log;
 use crate::reduction::Rule;
 use crate::trace::{self, Tracer};
 use crate::tuning::Tuning;
-use crate::{ANY_RANK, Call};
 use ccl_algo::Selection;
 use ccl_core::plan::Plan;
 use ccl_core::{Algorithm, DataType, Error, LogLevel, Rank, Result, Settings, Topology};
@@ -162,17 +162,6 @@ impl Executor {
     pub fn gather_all<T: bytemuck::Pod>(&self, own: T) -> Result<Vec<T>> {
         let mut all = vec![own; self.topology.size()];
         self.run(&Call::allgather(bytemuck::cast_slice_mut::<T, u8>(&mut all))).map(|()| all)
-    }
-
-    /// Checks the arguments of a call that will run on a GPU.
-    pub fn check_for_gpu(&self, call: &Call) -> Result<Job> {
-        let job = self.lock()?.check(self, call)?;
-        if job.custom.is_some() || job.tag != 0 || job.root == ANY_RANK {
-            return Err(Error::argument(
-                "a call on a GPU cannot have a custom op, a tag, or any rank as its peer",
-            ));
-        }
-        Ok(job)
     }
 
     /// The plan of a job that runs elsewhere than on this executor, with the job cut to fit it.

@@ -9,8 +9,8 @@ use super::plans::Plans;
 use super::queue::Queue;
 use super::recipes::Recipes;
 use super::worker::Worker;
-use crate::Call;
 use crate::job::Job;
+use crate::{Call, CustomOp};
 use ccl_core::{Error, Result};
 use ccl_device::cpu::Kernels;
 use ccl_transport::machine::Machine;
@@ -109,9 +109,10 @@ impl Member {
 
 impl State<'_> {
     pub fn check(&mut self, executor: &Executor, call: &Call) -> Result<Job> {
-        Job::new(call, executor.rank, executor.topology.size(), || {
-            self.common.spare_starts.pop().unwrap_or_default()
-        })
+        let spare = || self.common.spare_starts.pop().unwrap_or_default();
+        let mut job = Job::new(call, executor.rank, executor.topology.size(), spare)?;
+        job.custom.iter_mut().try_for_each(CustomOp::read_scalar)?;
+        Ok(job)
     }
 
     /// Takes back a job of this number that has finished.

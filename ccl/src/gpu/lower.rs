@@ -7,7 +7,7 @@ use ccl_core::{Algorithm, Collective, Stage};
 use ccl_device::gpu::{Call, Queue, Source, Step};
 
 /// `None` if there is nothing to do.
-pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm) -> Option<(Queue, Call)> {
+pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm, ranks: usize) -> Option<(Queue, Call)> {
     let step = |(index, task): (usize, &Task)| {
         assert!(matches!(task.fold, None | Some(Stage::Whole)), "ranks on GPUs form one group");
         let count = job.block(task.extent).1;
@@ -32,6 +32,21 @@ pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm) -> Option<(Queue, Cal
         Collective::Recv => Queue::From(job.root),
         _ => Queue::Collectives,
     };
-    let is_even = !job.collective.is_uneven();
-    (!steps.is_empty()).then_some((queue, Call { data_type: job.data_type, op: job.op, is_even, steps }))
+    let (is_even, may_lend_all) =
+        (!job.collective.is_uneven(), ranks == 1 || lends_all(job.collective, algorithm));
+    assert!(!may_lend_all || steps.iter().all(|step| step.sends == 0 || step.may_lend));
+    let call =
+        Call { data_type: job.data_type, op: job.op, scalar: job.scalar(), is_even, may_lend_all, steps };
+    (!call.steps.is_empty()).then_some((queue, call))
+}
+
+/// Whether all that any rank sends stays in its buffers until it has been read, in place or not.
+fn lends_all(collective: Collective, algorithm: Algorithm) -> bool {
+    use Collective::*;
+    match collective {
+        Allreduce => algorithm == Algorithm::Blockwise,
+        ReduceScatter | Allgather | Gather | Scatter | Send | Recv => true,
+        Broadcast => algorithm == Algorithm::Flat,
+        _ => false,
+    }
 }

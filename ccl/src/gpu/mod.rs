@@ -26,12 +26,13 @@ mod watch;
 
 pub use ccl_device::gpu::{Description, Device, Event, Graph, Memory, Stream, StreamHandle};
 
-use crate::Call;
 use crate::executor::Executor;
+use crate::job::{Job, Region};
 use crate::trace::{Entry, Flags};
+use crate::{ANY_RANK, Call};
 use ccl_algo::Selection;
 use ccl_core::{Error, ErrorKind, Result};
-use ccl_device::gpu::{self, Export, Geometry, Mesh, Queue};
+use ccl_device::gpu::{self, Export, Geometry, Mesh, Queue, Scalar};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use watch::Watchdog;
@@ -86,17 +87,28 @@ impl Attachment {
         })
     }
 
+    fn check(&self, call: &Call) -> Result<Job> {
+        self.executor.check_failure()?;
+        let job = Job::new(call, self.executor.rank, self.executor.topology.size(), Vec::new)?;
+        if job.custom.is_some() && job.scalar().is_none() || job.tag != 0 || job.root == ANY_RANK {
+            return Err(Error::argument(
+                "a call on a GPU cannot have a function as its op, a tag, or any rank as its peer",
+            ));
+        }
+        let is_beyond = |it: &Region| it.list.is_some() || it.total > 0 && !self.device.can_address(it.base);
+        let name = match job.scalar() {
+            _ if is_beyond(&job.input) => "the send buffer",
+            _ if is_beyond(&job.output) => "the recv buffer",
+            Some(Scalar::At(address)) if !self.device.can_address(address as *const u8) => "the scalar",
+            _ => return Ok(job),
+        };
+        Err(Error::argument(format_args!("{name} is not memory that the GPU can reach")))
+    }
+
     /// Checks a call and adds it to a batch.
     pub fn add(&self, batch: &mut Batch, call: &Call, stream: StreamHandle) -> Result<()> {
         self.watchdog.collect_report();
-        let mut job = self.executor.check_for_gpu(call)?;
-        for (name, region) in [("send", &job.input), ("recv", &job.output)] {
-            if region.list.is_some() || region.total > 0 && !self.device.can_address(region.base) {
-                return Err(Error::argument(format_args!(
-                    "the {name} buffer is not memory that the GPU can reach"
-                )));
-            }
-        }
+        let mut job = self.check(call)?;
         let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
         let plan = self.executor.plan(&mut job, algorithm)?;
         if self.executor.tracer.is_on() {
@@ -104,7 +116,9 @@ impl Attachment {
             self.executor.trace_start(&mut entry, job.facts(algorithm, 0), None);
             batch.entries.push(entry);
         }
-        let Some((queue, call)) = lower::lower(&job, &plan, algorithm) else { return Ok(()) };
+        let Some((queue, call)) = lower::lower(&job, &plan, algorithm, self.executor.topology.size()) else {
+            return Ok(());
+        };
         match batch.queues.iter_mut().find(|(known, _)| *known == queue) {
             Some((_, calls)) => calls.push_back(call),
             None => batch.queues.push((queue, [call].into())),

@@ -8,6 +8,7 @@ use crate::trace::Entry;
 use ccl_core::plan::Variant;
 use ccl_core::schedule::Place;
 use ccl_core::{Algorithm, Collective, DataType, Op, Rank, Signature};
+use ccl_device::gpu::Scalar;
 use std::ptr::NonNull;
 
 /// Everything about a call that is needed to run it. It borrows only the buffers.
@@ -80,6 +81,11 @@ impl Job {
     #[inline]
     pub fn rule(&self) -> Option<&Rule> {
         self.custom.as_ref().map(|custom| &custom.definition().rule)
+    }
+
+    /// That of a pre-multiplied sum.
+    pub fn scalar(&self) -> Option<Scalar> {
+        self.custom.as_ref()?.definition().scalar
     }
 
     /// The type in which elements travel and are folded.

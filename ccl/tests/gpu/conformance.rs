@@ -1,9 +1,10 @@
 //! The random calls of the host's suite, against the same reference, in GPU memory.
 
 use crate::rank::Ranks::{Processes, Threads};
-use crate::rank::{GpuRank, Ranks};
+use crate::rank::{GpuRank, MEMORY_BYTES, Ranks};
 use crate::support::case::Case;
-use ccl::{Collective, DataType, Group, Op};
+use crate::support::reference::encode;
+use ccl::{Collective, CustomOp, DataType, Group, Op};
 use fastrand::Rng;
 
 fn random_cases(random: &mut Rng, gpu: &GpuRank, count: usize, most_bytes: usize) -> Vec<Case> {
@@ -162,4 +163,34 @@ fn receives_before_sends_to_everyone_and_oneself() {
 #[test]
 fn a_group_longer_than_one_launch() {
     exchange_in_a_group(Threads(2), &[7, 30_000, 1].repeat(20));
+}
+
+/// The same call on host memory gives the right bits. Ranks differ in where their scalars lie.
+#[test]
+fn pre_multiplied_sums_have_the_bits_of_the_hosts() {
+    for ranks in [Threads(1), Threads(3), Processes(2)] {
+        ranks.run(|gpu| {
+            let (mut random, rank) = (Rng::with_seed(8), gpu.world.rank());
+            let collectives = [Collective::Allreduce, Collective::Reduce, Collective::ReduceScatterv];
+            for (&data_type, count) in DataType::ALL.iter().flat_map(|it| [(it, 37), (it, 300_000)]) {
+                let (collective, seed) = (collectives[random.usize(..3)], random.u64(..));
+                let mut trials =
+                    gpu.load(&[Case { collective, data_type, op: Op::Sum, root: 0, count, seed }]);
+                let scalar = encode(data_type, 0.3 + 0.7 * rank as f64).to_le_bytes();
+                let given = CustomOp::premul_sum_bytes(data_type, &scalar[..data_type.size()]).unwrap();
+                gpu.memory.write(MEMORY_BYTES - 8, &scalar, &gpu.stream).unwrap();
+                let address = gpu.memory.address().wrapping_add(MEMORY_BYTES - 8);
+                // SAFETY: the scalar stays there until the call has run.
+                let named = unsafe { CustomOp::premul_sum_at(data_type, address) };
+                let op = if seed >> rank & 1 == 0 { &given } else { &named };
+                gpu.enqueue(gpu.call(&trials[0]).with_op(op)).unwrap();
+
+                let trial = &mut trials[0].0;
+                let mut found = trial.memory.clone();
+                gpu.memory.read(0, &mut found, &gpu.stream).unwrap();
+                gpu.world.run(trial.call().with_op(&given)).unwrap();
+                assert!(found == trial.memory, "{collective} of {count} {data_type}");
+            }
+        });
+    }
 }

@@ -2,7 +2,7 @@
 
 pub mod case;
 mod launched;
-mod reference;
+pub mod reference;
 
 use ccl::{Communicator, ErrorKind, Rank, Result, Settings, UniqueId};
 use launched::Launched;

@@ -50,8 +50,27 @@ fn decode(data_type: DataType, bits: u64) -> f64 {
         DataType::F16 => f16::from_bits(bits as u16).into(),
         DataType::Bf16 => bf16::from_bits(bits as u16).into(),
         DataType::F32 => f32::from_bits(bits as u32).into(),
+        DataType::F8E5M2 => f16::from_bits((bits as u16) << 8).into(),
+        DataType::F8E4M3 if bits & 0x7f == 0x7f => f64::NAN,
+        DataType::F8E4M3 => {
+            f64::from(f16::from_bits((bits as u16 & 0x80) << 8 | (bits as u16 & 0x7f) << 7)) * 256.0
+        }
         _ => f64::from_bits(bits),
     }
+}
+
+/// The nearest 8-bit float up to `top`, and the even one of two. Infinity stands at the next power of two.
+fn nearest_byte(data_type: DataType, value: f64, top: u64) -> u64 {
+    let (rung, size) = (|bits: u64| decode(data_type, bits).min(65536.0), value.abs());
+    // Each bit is set if the value lies past the midpoint below the number that it would make.
+    let is_past = |bits: u64| {
+        let middle = rung(bits - 1).midpoint(rung(bits));
+        size > middle || size == middle && bits.is_multiple_of(2)
+    };
+    let nearest = (0..7)
+        .rev()
+        .fold(0, |found, bit| Some(found | 1 << bit).filter(|&it| it <= top && is_past(it)).unwrap_or(found));
+    nearest | u64::from(value.is_sign_negative()) << 7
 }
 
 pub fn encode(data_type: DataType, value: f64) -> u64 {
@@ -59,6 +78,10 @@ pub fn encode(data_type: DataType, value: f64) -> u64 {
         DataType::F16 => f16::from_f32(value as f32).to_bits().into(),
         DataType::Bf16 => bf16::from_f32(value as f32).to_bits().into(),
         DataType::F32 => (value as f32).to_bits().into(),
+        DataType::F8E4M3 if value.is_nan() => 0x7f,
+        DataType::F8E5M2 if value.is_nan() => 0x7e,
+        DataType::F8E4M3 => nearest_byte(data_type, value, 0x7e),
+        DataType::F8E5M2 => nearest_byte(data_type, value, 0x7c),
         _ => value.to_bits(),
     }
 }

@@ -7,6 +7,7 @@ use ccl_core::DataType;
 use half::{bf16, f16};
 
 use super::{Compiled, InstructionSet};
+use crate::cpu::byte_float::byte_floats;
 use crate::cpu::format::{Format, Interleaved};
 use crate::cpu::register::{NAN_F32, NAN_F64, Register, float_lanes, lanes};
 use crate::cpu::table::Table;
@@ -24,6 +25,8 @@ pub static AVX2: InstructionSet = InstructionSet {
 pub fn is_present() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
 }
+
+byte_floats!(__m256i, u128);
 
 impl Register for __m256i {
     #[inline(always)]

@@ -7,6 +7,7 @@ use ccl_core::DataType;
 use half::{bf16, f16};
 
 use super::{Compiled, InstructionSet, avx2};
+use crate::cpu::byte_float::byte_floats;
 use crate::cpu::format::{Format, Interleaved};
 use crate::cpu::register::{NAN_F32, NAN_F64, Register, float_lanes, lanes};
 use crate::cpu::table::Table;
@@ -31,6 +32,8 @@ pub fn is_present() -> bool {
         && is_x86_feature_detected!("avx512dq")
         && is_x86_feature_detected!("avx512vl")
 }
+
+byte_floats!(__m512i, __m256i);
 
 impl Register for __m512i {
     #[inline(always)]

@@ -7,6 +7,7 @@ use bytemuck::cast;
 use half::{bf16, f16};
 
 use super::{Compiled, InstructionSet};
+use crate::cpu::byte_float::byte_floats;
 use crate::cpu::format::Format;
 use crate::cpu::register::{NAN_F32, NAN_F64, Register, float_lanes, lanes};
 use crate::cpu::table::Table;
@@ -20,6 +21,8 @@ pub static NEON: InstructionSet = InstructionSet {
     folds: Table::new::<Neon, uint8x16_t>(),
     copy: Neon::copy::<[[uint8x16_t; 2]; 2]>,
 };
+
+byte_floats!(uint8x16_t, u64);
 
 impl Register for uint8x16_t {
     #[inline(always)]

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use half::{bf16, f16};
 
 use super::{Compiled, InstructionSet};
+use crate::cpu::byte_float::byte_floats;
 use crate::cpu::format::{Float, Format};
 use crate::cpu::register::{FloatLanes, Lanes, NAN_F32, NAN_F64, Register};
 use crate::cpu::table::Table;
@@ -21,6 +22,8 @@ pub static PORTABLE: InstructionSet = InstructionSet {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Group([u32; 4]);
+
+byte_floats!(Group, u64);
 
 impl Register for Group {}
 

@@ -9,6 +9,11 @@ SHARED Program program;
 typedef struct {
   u32 index, is_collective;
   u32 counters[COUNTERS];
+  // How many messages each peer is known to have released. It spares a send a look at the mailbox.
+  u32 released[MAX_PEERS];
+  u32 has_borrowed;
+  // The current call's, for a pre-multiplied sum.
+  u64 scalar;
   // The checked lines of the current step's messages.
   u32 head[CHECKED_LINES];
   // Why the block gives up, or 0. Any thread may set it, and the block acts on it after a barrier.
@@ -27,9 +32,11 @@ enum { IN_NOTICE = 0x100 };
 
 INLINE Mailbox* mailbox_of(u32 peer) { return (Mailbox*)HEADER->mailboxes[peer]; }
 
-INLINE Port* port_of(u32 from, u32 to) {
-  return (Port*)(HEADER->mailboxes[to] + HEADER->ports_offset) + channel.index * HEADER->peers + from;
+INLINE Port* port_at(u32 index, u32 from, u32 to) {
+  return (Port*)(HEADER->mailboxes[to] + HEADER->ports_offset) + index * HEADER->peers + from;
 }
+
+INLINE Port* port_of(u32 from, u32 to) { return port_at(channel.index, from, to); }
 
 INLINE u8* slot_of(u32 from, u32 to, u32 message) {
   const u64 index = (channel.index * HEADER->peers + from) * DEPTH + message % DEPTH;
@@ -97,7 +104,9 @@ INLINE u32 await_line(const u64* at, u32 flag, u32 peer) {
 
 // Waits until at most `most` of the messages to `peer` are unreleased.
 INLINE void await_release(u32 peer, u32 most) {
-  await_line(&port_of(peer, HEADER->own)->released, channel.counters[SENT + peer] - most, peer);
+  const u32 needed = channel.counters[SENT + peer] - most;
+  if ((int)(channel.released[peer] - needed) >= 0) return;
+  channel.released[peer] = await_line(&port_of(peer, HEADER->own)->released, needed, peer);
 }
 
 // Ends a wait of the whole block. Returns whether the block may go on.

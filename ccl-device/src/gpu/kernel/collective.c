@@ -21,11 +21,19 @@ INLINE int uses_counter(const Strand* strand, u32 counter) {
   return (strand->sends << SENT | strand->receives << RECEIVED | strand->is_collective << CALLS) >> counter & 1;
 }
 
+INLINE u64 scalar_of(const Call* call) {
+  if (call->op != PREMUL_AT) return call->scalar;
+  u64 scalar = 0;
+  ROLLED for (int i = 0; i < width_of(call->type); i++) scalar |= (u64)((const u8*)call->scalar)[i] << 8 * i;
+  return scalar;
+}
+
 // Returns whether the block may go on.
 INLINE int run_call(const Call* call, u32 first_slice) {
   const Step* const first_step = (const Step*)(call + 1);
   u32 lent = 0;
-  if (thread_index() == 0) channel.counters[CALLS]++;
+  if (thread_index() == 0) channel.counters[CALLS]++, channel.scalar = scalar_of(call);
+  barrier();
   ROLLED for (u64 slice = first_slice; slice < call->slices; slice += call->blocks) {
     const u64 offset = slice * call->slice_bytes;
     const Step* step = first_step;
@@ -48,24 +56,28 @@ INLINE int run_call(const Call* call, u32 first_slice) {
 
 KERNEL void run_program(const Program launched) {
   EACH(word, ((const Header*)launched.words)->words) program.words[word] = launched.words[word];
-  if (thread_index() == 0) channel.failure = channel.checks = 0;
+  if (thread_index() == 0) channel.failure = channel.checks = channel.has_borrowed = 0;
   barrier();
   const Strand* strand = (const Strand*)(HEADER + 1);
   while (block_index() >= (u32)strand->first_block + strand->blocks) strand++;
-  const u32 position = block_index() - strand->first_block;
-  u64* const counters = mailbox_of(HEADER->own)->counters[strand->first_channel + position];
+  const u32 position = block_index() - strand->first_block, index = strand->first_channel + position;
+  u64* const counters = mailbox_of(HEADER->own)->counters[index];
 
-  EACH(counter, COUNTERS + 1) {
-    if (counter == COUNTERS) {
-      channel.index = strand->first_channel + position, channel.is_collective = strand->is_collective;
-      move.ranks = HEADER->peers;
-      notice_failed_peer();
-    } else if (uses_counter(strand, counter)) {
-      const u64 count = swap_word(&counters[counter], TAKEN);
-      channel.counters[counter] = (u32)count;
-      if (count & TAKEN) give_up(OVERLAP, HEADER->own);
-    }
+  // Each goes to a warp of its own, so that their loads overlap.
+  EACH(counter, COUNTERS) {
+    if (!uses_counter(strand, counter)) continue;
+    const u64 count = swap_word(&counters[counter], TAKEN);
+    channel.counters[counter] = (u32)count;
+    if (count & TAKEN) give_up(OVERLAP, HEADER->own);
   }
+  EACH_FROM(WARP, peer, HEADER->peers) {
+    channel.released[peer] = (u32)load_word(&port_at(index, peer, HEADER->own)->released);
+  }
+  EACH_FROM(2 * WARP, once, 1) {
+    channel.index = index, channel.is_collective = strand->is_collective;
+    notice_failed_peer();
+  }
+  EACH_FROM(3 * WARP, once, 1) move.divisor = divisor_of(HEADER->peers);
   int may_go_on = end_wait();
   barrier();
 
@@ -81,7 +93,7 @@ KERNEL void run_program(const Program launched) {
   EACH(counter, COUNTERS) if (uses_counter(strand, counter)) store_word(&counters[counter], channel.counters[counter]);
   if (thread_index() == 0) {
     // A lender that has failed may have changed what this block read from it.
-    notice_failed_peer();
+    if (channel.has_borrowed) notice_failed_peer();
     if (channel.failure) report_failure();
   }
 }

@@ -8,6 +8,7 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long u64;
 typedef long i64;
+typedef u32 __attribute__((vector_size(16), may_alias)) Pack;
 
 #ifdef __CUDA__
 
@@ -36,6 +37,19 @@ INLINE void store_word(u64* to, u64 word) {
   asm volatile("st.relaxed.sys.u64 [%0], %1;" : : "l"(to), "l"(word) : "memory");
 }
 INLINE u64 swap_word(u64* at, u64 word) { return __nvvm_atom_xchg_gen_l((long*)at, word); }
+
+// These tell the cache to drop the line first, since nothing will want it again.
+INLINE Pack load_passing(const u8* from) {
+  u32 a, b, c, d;
+  asm volatile("ld.cs.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(from));
+  return (Pack){a, b, c, d};
+}
+INLINE void store_passing(u8* to, Pack it) {
+  asm volatile("st.cs.v4.u32 [%0], {%1, %2, %3, %4};" : : "l"(to), "r"(it[0]), "r"(it[1]), "r"(it[2]), "r"(it[3]));
+}
+
+INLINE u32 high_product(u32 a, u32 b) { return __nvvm_mulhi_ui(a, b); }
+INLINE u64 long_high_product(u64 a, u64 b) { return __nvvm_mulhi_ull(a, b); }
 
 // Orders this block's accesses for every processor, or more cheaply for this GPU alone.
 INLINE void fence(int everywhere) {
@@ -72,6 +86,10 @@ INLINE void relax(void) { sched_yield(); }
 INLINE u64 load_word(const u64* from) { return __atomic_load_n(from, __ATOMIC_RELAXED); }
 INLINE void store_word(u64* to, u64 word) { __atomic_store_n(to, word, __ATOMIC_RELEASE); }
 INLINE u64 swap_word(u64* at, u64 word) { return __atomic_exchange_n(at, word, __ATOMIC_ACQ_REL); }
+INLINE Pack load_passing(const u8* from) { return *(const Pack*)from; }
+INLINE void store_passing(u8* to, Pack it) { *(Pack*)to = it; }
+INLINE u32 high_product(u32 a, u32 b) { return (u64)a * b >> 32; }
+INLINE u64 long_high_product(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 INLINE void fence(int everywhere __attribute__((unused))) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 typedef union {
@@ -83,5 +101,9 @@ INLINE u16 float_to_half(float value) { return (Half){.value = (_Float16)value}.
 
 #endif
 
-// The iterations of a loop, dealt out among the threads of a block.
-#define EACH(index, count) ROLLED for (u32 index = thread_index(); index < (count); index += THREADS)
+enum { WARP = 32 };
+
+// The iterations of a loop, dealt out among the threads of a block, from the first thread or from a later one.
+#define EACH(index, count) EACH_FROM(0, index, count)
+#define EACH_FROM(first, index, count) \
+  ROLLED for (u32 index = (thread_index() - (first)) % THREADS; index < (count); index += THREADS)

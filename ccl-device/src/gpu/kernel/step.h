@@ -16,7 +16,9 @@ INLINE int is_peer(u64 source) { return source - 1 < MAX_PEERS; }
 
 // Fills in `move` and the expected head, but for the sources that are peers.
 INLINE void prepare(const Call* call, const Step* step, u64 offset, u32 bytes) {
-  EACH(source, step->sources) move.sources[source] = (const u8*)(sources_of(step)[source] + offset);
+  EACH(source, step->sources) {
+    move.sources[source] = (const u8*)(sources_of(step)[source] + offset), move.scalars[source] = channel.scalar;
+  }
   if (thread_index() != 0) return;
   u32 count = 0;
   if (step->target) move.destinations[count++] = (u8*)(step->target + offset);
@@ -38,20 +40,21 @@ INLINE void prepare(const Call* call, const Step* step, u64 offset, u32 bytes) {
 INLINE void receive(u32 source, u32 peer, u32 bytes) {
   const u32 message = channel.counters[RECEIVED + peer], is_inline = bytes <= INLINE_BYTES;
   const Cell* const cell = &port_of(peer, HEADER->own)->cells[message % DEPTH];
-  EACH(item, 1 + CHECKED_LINES + (is_inline ? (bytes + 3) / 4 : 0)) {
-    const u32 word = item - 1 - CHECKED_LINES;
-    const u64* const at = item <= CHECKED_LINES ? &cell->head[item] : &cell->payload[word];
-    const u32 data = await_line(at, message + 1, peer);
-    if (item > CHECKED_LINES) {
+  EACH(item, HEAD_LINES + (is_inline ? (bytes + 3) / 4 : 0)) {
+    const u32 word = item - HEAD_LINES;
+    const u32 data = await_line(item < HEAD_LINES ? &cell->head[item] : &cell->payload[word], message + 1, peer);
+    if (item >= HEAD_LINES) {
       ((Word*)unpacked[peer])[word] = data;
-    } else if (item < CHECKED_LINES) {
-      if (data != channel.head[item]) give_up(MISMATCH, peer);
-    } else if (is_inline) {
-      move.sources[source] = (const u8*)unpacked[peer];
-    } else {
-      const u64 lent = line(await_line(at + 1, message + 1, peer), data);
-      move.sources[source] = lent ? (const u8*)lent : slot_of(peer, HEADER->own, message);
-      fence(HEADER->everywhere);  // Pairs with the fence in `send`.
+    } else if (item >= SCALAR_LINE) {
+      ((Word*)&move.scalars[source])[item - SCALAR_LINE] = data;
+    } else if (item >= ADDRESS_LINE) {
+      const u64 own_place = (u64)(is_inline ? (const u8*)unpacked[peer] : slot_of(peer, HEADER->own, message));
+      const int is_lent = !is_inline && HEADER->borrowers >> peer & 1;
+      ((Word*)&move.sources[source])[item - ADDRESS_LINE] = is_lent ? data : (u32)(own_place >> 32 * (item - ADDRESS_LINE));
+      if (is_lent) channel.has_borrowed = 1;
+      if (!is_inline) fence(HEADER->everywhere);  // Pairs with the fence in `send`.
+    } else if (data != channel.head[item]) {
+      give_up(MISMATCH, peer);
     }
   }
 }
@@ -59,17 +62,19 @@ INLINE void receive(u32 source, u32 peer, u32 bytes) {
 INLINE void send(u32 peer, const u8* result, u32 bytes, int is_lent) {
   const u32 message = channel.counters[SENT + peer], is_inline = bytes <= INLINE_BYTES;
   Cell* const cell = &port_of(HEADER->own, peer)->cells[message % DEPTH];
-  const u64 address = is_lent ? (u64)result : 0;
+  const u64 address = (u64)(is_lent ? result : slot_of(HEADER->own, peer, message));
   // Once in 2^30 messages every line of each cell is written, so that no old flag can pass for a new one.
   const u32 words = (message / DEPTH) % ((1 << 30) / DEPTH) == 1 ? INLINE_BYTES / 4 : is_inline ? (bytes + 3) / 4 : 0;
   EACH(item, HEAD_LINES + words) {
     if (item >= HEAD_LINES) {
-      const u32 word = item - HEAD_LINES;
-      store_word(&cell->payload[word], line(message + 1, is_inline ? load_bytes(result + 4 * word, bytes - 4 * word) : 0));
+      const u32 word = item - HEAD_LINES, has_data = is_inline && 4 * word < bytes;
+      store_word(&cell->payload[word], line(message + 1, has_data ? load_bytes(result + 4 * word, bytes - 4 * word) : 0));
       continue;
     }
     if (!is_inline) fence(HEADER->everywhere);  // With the barrier before it, it covers the whole block's writes.
-    const u32 data = item < CHECKED_LINES ? channel.head[item] : (u32)(address >> 32 * (item - CHECKED_LINES));
+    const u32 data = item < CHECKED_LINES ? channel.head[item]
+                     : item < SCALAR_LINE ? (u32)(address >> 32 * (item - ADDRESS_LINE))
+                                          : (u32)(channel.scalar >> 32 * (item - SCALAR_LINE));
     store_word(&cell->head[item], line(message + 1, data));
   }
 }
@@ -97,7 +102,8 @@ INLINE int run_step(const Call* call, const Step* step, u64 offset, u32 bytes) {
     const u32 peer = (u32)sources_of(step)[source] - 1;
     if (!is_peer(sources_of(step)[source])) continue;
     // Every load of the payload has returned: what it fed was stored before the barrier.
-    store_word(&port_of(HEADER->own, peer)->released, line(++channel.counters[RECEIVED + peer], 0));
+    const u32 received = ++channel.counters[RECEIVED + peer];
+    store_word(&port_of(HEADER->own, peer)->released, line(received, received));
   }
   barrier();
   // Thread 0 is the only one to read these before the next barrier.

@@ -1,6 +1,6 @@
 //! Things that belong to a communicator, and go when it is destroyed.
 
-use ccl_boundary::{Failure, Handle, Result, Shelf};
+use crate::{Failure, Handle, Result, Shelf};
 use std::fmt::LowerHex;
 
 /// A pointer that is only a number.
@@ -9,17 +9,18 @@ use std::fmt::LowerHex;
 pub struct Opaque(pub usize);
 
 impl Opaque {
+    /// Names nothing.
     pub const NULL: Self = Self(0);
 }
 
 /// Those of one kind.
 pub struct Belongings<T> {
-    /// The argument that names one.
     name: &'static str,
     shelf: Shelf<(Handle, T)>,
 }
 
 impl<T: Send> Belongings<T> {
+    /// `name` is that of the argument that names one.
     pub const fn new(name: &'static str, shelf: Shelf<(Handle, T)>) -> Self {
         Self { name, shelf }
     }
@@ -49,6 +50,7 @@ impl<T: Send> Belongings<T> {
         if handle == Opaque::NULL { comm.status().map(drop) } else { self.remove(comm, handle.0 as u64) }
     }
 
+    /// The failure for a number that names none.
     pub fn stale(&self, number: impl LowerHex) -> Failure {
         Failure::argument(format_args!(
             "{} ({number:#x}) has been ended, or is not one of this communicator",
@@ -56,6 +58,7 @@ impl<T: Send> Belongings<T> {
         ))
     }
 
+    /// Drops all that belong to `comm`.
     pub fn sweep(&self, comm: Handle) {
         self.shelf.take_all(|&(owner, _)| owner == comm);
     }
