@@ -81,8 +81,11 @@ class Links(TraceCase):
         hosts = self.build_hosts(4)
         hosts[2].run("sh", "-c", "tc qdisc add dev eth0 root tbf rate 20mbit burst 8k latency 1s").success()
         self.trace_across(hosts, "train 10 262144")
-        self.check_blames([], [["host2"]])
-        self.assertIn("a slow network link of host2 (rank 2)", self.text())
+        self.assertEqual(self.report()["stragglers"], [])
+        # Where one host is always the last to get its data, the link between the two looks just the same.
+        (link,) = self.report()["slow_links"]
+        self.assertLessEqual(len(link["hosts"]), 2)
+        self.assertRegex(self.text(), r"a slow network link .*host2 \(rank 2\)")
 
     def test_a_long_link_is_no_slow_rank(self) -> None:
         hosts = self.build_hosts(3)

@@ -42,7 +42,7 @@ pub struct Slowness {
     /// The nanoseconds beyond what a healthy network may take.
     pub excess: f64,
     hosts: BTreeSet<Host>,
-    /// For how long ranks of one host stood still for the other's, with the lower host first.
+    /// For how long ranks of one host stood still for a second's.
     stalls: HashMap<(Host, Host), f64>,
 }
 
@@ -189,7 +189,7 @@ impl<'a> Inspector<'a> {
             for (own, (other, time)) in
                 meeting.iter().filter_map(|&it| Some((self.host_of(it), self.stall(it)?)))
             {
-                *slowness.stalls.entry((own.min(other), own.max(other))).or_default() += time;
+                *slowness.stalls.entry((own, other)).or_default() += time;
             }
         }
         slowness
@@ -225,10 +225,19 @@ impl Slowness {
         let most = parts.values().copied().fold(0.0, f64::max);
         parts.retain(|_, &mut part| part >= 0.72 && part >= 0.8 * most);
         match Vec::from_iter(parts.into_keys())[..] {
-            [host] => Place::Host(host),
+            [host] => {
+                self.upstream_of(host).map_or(Place::Host(host), |other| Place::Among([host, other].into()))
+            }
             [first, second] => Place::Among([first, second].into()),
             _ => Place::Among(self.hosts.clone()),
         }
+    }
+
+    /// A host that others stand still for may only be passing on what it gets slowly from this one.
+    fn upstream_of(&self, host: Host) -> Option<Host> {
+        let own = self.stalls.iter().filter(|((own, _), _)| *own == host);
+        let (&(_, other), &time) = own.max_by(|a, b| a.1.total_cmp(b.1))?;
+        self.stalls.values().all(|&any| any <= 2.0 * time).then_some(other)
     }
 
     fn absorb(&mut self, other: Self) {

@@ -33,6 +33,8 @@ pub struct Writer<'a> {
     next_range: u64,
     run_queue: Option<RunQueue>,
     next_pulse: u64,
+    /// Its waits for a core within the current call, which are not recorded yet.
+    starved_within: u64,
 }
 
 impl<'a> Writer<'a> {
@@ -53,6 +55,7 @@ impl<'a> Writer<'a> {
             next_range: file.writers.fetch_add(1, Relaxed) << 40,
             run_queue: RunQueue::open(),
             next_pulse: 0,
+            starved_within: 0,
         }
     }
 
@@ -101,18 +104,33 @@ impl<'a> Writer<'a> {
     /// for a core, which tells a slow rank from one that was pushed aside.
     #[inline(always)]
     pub fn pulse(&mut self, member: u32, time: u64, is_end: bool) {
+        if time >= self.next_pulse || is_end && self.starved_within > 0 {
+            self.record_starvation(member, time, is_end);
+        }
+    }
+
+    /// To be called after each try to advance calls. If nothing has moved, the thread has lost nothing by being
+    /// without a core before, as it often is because it yields.
+    #[inline]
+    pub fn tried(&mut self, time: u64, has_moved: bool) {
         if time >= self.next_pulse {
-            self.look_at_run_queue(member, time, is_end);
+            self.starved_within += self.further_starvation(time) * u64::from(has_moved);
         }
     }
 
     #[cold]
-    fn look_at_run_queue(&mut self, member: u32, time: u64, is_end: bool) {
-        self.next_pulse = time + PULSE;
-        let waited = self.run_queue.as_mut().and_then(RunQueue::further_wait);
-        if let Some(nanoseconds) = waited.filter(|&waited| waited >= LEAST_STARVATION) {
+    fn record_starvation(&mut self, member: u32, time: u64, is_end: bool) {
+        let nanoseconds =
+            self.further_starvation(time) + if is_end { take(&mut self.starved_within) } else { 0 };
+        if nanoseconds >= LEAST_STARVATION {
             self.starved(member, time, nanoseconds, is_end);
         }
+    }
+
+    #[cold]
+    fn further_starvation(&mut self, time: u64) -> u64 {
+        self.next_pulse = time + PULSE;
+        self.run_queue.as_mut().and_then(RunQueue::further_wait).unwrap_or(0)
     }
 
     /// Records a wait for a core, before the call that starts at `until` or within the one that ends there.

@@ -123,6 +123,7 @@ impl Executor {
         if let Some(is_stalled) = is_stalled.filter(|_| outcome.is_ok() && !state.queue.is_empty()) {
             outcome = state.sweep(self, is_stalled);
             is_patrol_due = state.is_patrol_due();
+            self.tracer.tried(matches!(outcome, Ok(true)));
         }
         ticket.into_iter().for_each(|ticket| state.queue.tickets[ticket].is_awaited = true);
         let is_finished = state.queue.tickets.is_finished(ticket);

@@ -26,6 +26,7 @@ struct History {
     /// For how long it has stood still for each rank, and for whom since when.
     stalls: Vec<(Rank, u64)>,
     holdup: Option<(Rank, u64)>,
+    last_look: u64,
     age_when_recorded: u64,
 }
 
@@ -75,10 +76,11 @@ impl Entry {
     }
 
     /// Returns whether it is time to record that it is unfinished.
-    pub(super) fn look(&mut self, holdup: Option<Rank>, time: u64) -> bool {
+    pub(super) fn look(&mut self, holdup: Option<Rank>, last_progress: u64, time: u64) -> bool {
         let (history, age) = (self.history.get_or_insert_default(), time.saturating_sub(self.call.start));
-        history.settle(time);
-        history.holdup = holdup.map(|rank| (rank, time));
+        let since = last_progress.max(self.call.start).max(history.last_look);
+        history.settle(since);
+        (history.holdup, history.last_look) = (holdup.map(|rank| (rank, since)), time);
         let is_due = age >= LONG_CALL.max(2 * history.age_when_recorded);
         history.age_when_recorded = if is_due { age } else { history.age_when_recorded };
         is_due

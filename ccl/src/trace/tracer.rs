@@ -40,6 +40,7 @@ struct Seat {
     transports: Flags,
     joined: u64,
     next_clock_reading: AtomicU64,
+    last_progress: AtomicU64,
 }
 
 /// When a rank began to join a communicator, and from which other one.
@@ -98,7 +99,8 @@ impl Tracer {
         transports.set(Flags::SHARED_MEMORY, topology.hosts()[host].len() > 1);
         transports.set(Flags::NETWORK, topology.hosts().len() > 1);
         let founder = joining.parent.filter(|_| roster.context() != 0).map_or(member, |(_, founder)| founder);
-        let seat = Seat { file, member, founder, transports, joined, next_clock_reading: u64::MAX.into() };
+        let (next_clock_reading, last_progress) = (u64::MAX.into(), joined.into());
+        let seat = Seat { file, member, founder, transports, joined, next_clock_reading, last_progress };
         if transports.contains(Flags::NETWORK) {
             seat.read_clocks(roster, joined);
         }
@@ -166,10 +168,17 @@ impl Tracer {
         self.note(entry, now(), Flags::FAILED);
     }
 
+    /// Takes in that a thread has given the calls a turn.
+    #[inline(always)]
+    pub fn tried(&self, has_moved: bool) {
+        self.seat.iter().for_each(|seat| seat.tried(has_moved));
+    }
+
     /// Takes in that a call is still running, and which rank on another host it stands still for. One that has run
     /// long is recorded, so that it is there if the process is killed.
     pub fn look(&self, entry: &mut Entry, holdup: Option<Rank>, time: u64) {
-        if entry.look(holdup, time) {
+        let Some(seat) = &self.seat else { return };
+        if entry.look(holdup, seat.last_progress.load(Relaxed), time) {
             self.note(entry, time, Flags::UNFINISHED);
         }
     }
@@ -184,6 +193,15 @@ impl Tracer {
 }
 
 impl Seat {
+    #[inline(never)]
+    fn tried(&self, has_moved: bool) {
+        let time = now();
+        file::write(self.file, |writer| writer.tried(time, has_moved));
+        if has_moved {
+            self.last_progress.store(time, Relaxed);
+        }
+    }
+
     #[cold]
     fn read_clocks(&self, roster: &Roster, time: u64) {
         let pause = (time.saturating_sub(self.joined) / 2).clamp(CLOCK_PAUSES[0], CLOCK_PAUSES[1]);
