@@ -143,8 +143,8 @@ fn only_a_slow_stage_of_a_pipeline_is_blamed() {
     let run = |stages: [u64; 4]| {
         report_on(4, 1, |job: &mut Simulation| {
             for _ in 0..50 {
-                for stage in 0..4 {
-                    job.work(|rank| u64::from(rank == stage) * stages[stage] * MILLISECOND);
+                for (stage, length) in stages.into_iter().enumerate() {
+                    job.work(|rank| u64::from(rank == stage) * length * MILLISECOND);
                     (stage + 1..4).take(1).for_each(|next| job.send(stage, next));
                 }
                 job.allreduce(0);
