@@ -117,8 +117,7 @@ pub fn paths(addresses: impl IntoIterator<Item = IpAddr>, port: u16, own: &[Inte
 
 /// The first path on which a gate proves the key. A gate whose process is stopped is awaited for any time.
 ///
-/// The error tells of each path. Its kind is `PermissionDenied` if a stranger answered on one, and otherwise
-/// `ConnectionRefused` if a host did. Only a lack of descriptors comes as the system's own error.
+/// The error tells of each path, and its kind is the first that any has as a [`meaning`]. Only a lack of descriptors comes as the system's own error.
 pub async fn dial(paths: &[Path], key: Key) -> io::Result<Connection> {
     let mut attempts = JoinSet::new();
     let (mut waiting, mut failures) = (paths.iter().copied(), Vec::new());
@@ -145,9 +144,8 @@ pub async fn dial(paths: &[Path], key: Key) -> io::Result<Connection> {
     {
         return Err(failures.swap_remove(index).1);
     }
-    let is_among = |kind: &ErrorKind| failures.iter().any(|(_, error)| error.kind() == *kind);
-    let kind = [ErrorKind::PermissionDenied, ErrorKind::ConnectionRefused].into_iter().find(is_among);
-    failures.sort_by_key(|(_, error)| Some(error.kind()) != kind);
+    failures.sort_by_key(|(_, error)| meaning(error));
+    let kind = failures.first().map_or(ErrorKind::HostUnreachable, |(_, error)| meaning(error).1);
     let causes: Vec<_> =
         failures.iter().take(4).map(|(address, error)| format!("{address}: {error}")).collect();
     let text = if causes.is_empty() {
@@ -155,7 +153,22 @@ pub async fn dial(paths: &[Path], key: Key) -> io::Result<Connection> {
     } else {
         causes.join("; ")
     };
-    Err(io::Error::new(kind.unwrap_or(ErrorKind::HostUnreachable), text))
+    Err(io::Error::new(kind, text))
+}
+
+/// What a failed call tells, after its rank among such news: that a stranger answered, that the host did, or that the
+/// host is silent. The last makes all of the host's ranks count as lost, so no other failure may pass for it.
+fn meaning(error: &io::Error) -> (u8, ErrorKind) {
+    use ErrorKind::*;
+    match error.kind() {
+        PermissionDenied => (0, PermissionDenied),
+        // A process that dies resets the connections that it had yet to accept.
+        ConnectionRefused | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected => {
+            (1, ConnectionRefused)
+        }
+        TimedOut | HostUnreachable | NetworkUnreachable => (2, HostUnreachable),
+        _ => (3, Other),
+    }
 }
 
 async fn persist(path: Path, key: Key) -> io::Result<Connection> {
@@ -177,4 +190,23 @@ async fn connect(Path { from, to }: Path) -> io::Result<Connection> {
     from.map(|from| socket.bind((from, 0).into())).transpose()?;
     let stream = Private::new(socket.connect(to).await?);
     tune(&stream).map(|()| stream)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::worker::Worker;
+
+    #[test]
+    fn a_host_that_resets_calls_is_not_taken_for_silent() {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let path = Path { from: None, to: listener.local_addr().unwrap() };
+        let caller =
+            Worker::spawn("caller", async move || dial(&[path], Key::PUBLIC).await.map(drop)).unwrap();
+        for stream in listener.incoming().take(TRIES as usize).map(Result::unwrap) {
+            // Closing it with the greeting unread resets it.
+            stream.peek(&mut [0]).unwrap();
+        }
+        assert_eq!(caller.finish().unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    }
 }
