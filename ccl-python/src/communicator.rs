@@ -8,6 +8,7 @@ use crate::request::Request;
 use ccl::{Error, ErrorKind, Group, Rank};
 use pyo3::prelude::*;
 use smallvec::smallvec;
+use std::process;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,12 +23,20 @@ pub struct Communicator {
     fleet: Fleet,
     /// From an error's kind and message to the exception to raise.
     make_error: Py<PyAny>,
+    process: u32,
 }
 
 impl Communicator {
     pub fn new(inner: ccl::Communicator, make_error: Py<PyAny>) -> Self {
         let (rank, size) = (inner.rank(), inner.size());
-        Self { inner: Mutex::new(Some(Arc::new(inner))), rank, size, fleet: Fleet::default(), make_error }
+        Self {
+            inner: Mutex::new(Some(Arc::new(inner))),
+            rank,
+            size,
+            fleet: Fleet::default(),
+            make_error,
+            process: process::id(),
+        }
     }
 
     fn inner(&self) -> ccl::Result<Arc<ccl::Communicator>> {
@@ -188,7 +197,8 @@ impl Communicator {
 
     /// Aborts if a call is under way, so that none outlives the interpreter.
     fn abort_if_busy(&self, py: Python) {
-        if !self.fleet.under_way(py).is_empty() {
+        // In a forked child, a thread that is gone may hold a flight's lock.
+        if process::id() == self.process && !self.fleet.under_way(py).is_empty() {
             self.abort(py);
         }
     }

@@ -63,6 +63,12 @@ def with_buckets(model: nn.Module, **arguments: Any) -> DistributedDataParallel:
     return DistributedDataParallel(model, bucket_cap_mb=0.0005, **arguments)
 
 
+def with_hook(model: nn.Module, **arguments: Any) -> DistributedDataParallel:
+    wrapped = with_buckets(model, **arguments)
+    wrapped.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    return wrapped
+
+
 class DataParallel(TorchCase):
     @on_ranks(2)
     def test_ddp(self) -> None:
@@ -252,10 +258,6 @@ class Interrupted(TorchCase):
 
     @on_ranks(3, killed=[2])
     def test_a_death_in_ddp_with_a_hook(self) -> None:
-        def with_hook(model: nn.Module) -> Any:
-            (wrapped := with_buckets(model)).register_comm_hook(None, default_hooks.fp16_compress_hook)
-            return wrapped
-
         self.check_death(with_hook)
 
     @on_ranks(3, killed=[2])
@@ -264,8 +266,15 @@ class Interrupted(TorchCase):
 
     @on_ranks(2, killed=[1])
     def test_a_death_that_only_cpp_waits_for(self) -> None:
-        # With a static graph, the first step's buckets are reduced and awaited in one go.
-        model = with_buckets(new_model(), static_graph=True)
+        self.check_death_in_static_graph(with_buckets)
+
+    @on_ranks(2, killed=[1])
+    def test_a_death_that_only_cpp_waits_for_through_a_hook(self) -> None:
+        self.check_death_in_static_graph(with_hook)
+
+    def check_death_in_static_graph(self, wrap: Callable[..., Any]) -> None:
+        # The first step's buckets are reduced and awaited in one go.
+        model = wrap(new_model(), static_graph=True)
         loss = model(batches()[0][0]).sum()
         if self.rank == 1:
             self.await_news("waiting")

@@ -31,7 +31,10 @@ _thread = _Thread()
 
 
 class _Failure:
-    """A failed future's value. Python cannot fail a future for C++, but C++ pickles the value to find tensors."""
+    """A failed future's value, since Python cannot fail a future for C++.
+
+    C++ pickles the value to find its tensors, or prints it to say that it is none. Both raise the error.
+    """
 
     def __init__(self, error: Exception) -> None:
         self._error = error
@@ -39,7 +42,7 @@ class _Failure:
     def throw(self) -> NoReturn:
         raise self._error
 
-    __reduce__ = throw
+    __reduce__ = __str__ = throw
 
 
 @untraced
