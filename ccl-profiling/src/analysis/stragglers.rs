@@ -64,7 +64,7 @@ impl<'a> Judge<'a> {
     /// What the lateness of these ranks costs, if that is notable and not mostly one's.
     pub fn cost_of_turns(&self, ranks: impl Iterator<Item = usize>) -> Option<f64> {
         let (total, most) = self.total_and_most(ranks);
-        (self.is_notable(total) && most <= STANDS_OUT * (total - most)).then_some(total)
+        (self.is_notable(total) && 3.0 * most <= 2.0 * total).then_some(total)
     }
 
     fn total_and_most(&self, ranks: impl Iterator<Item = usize>) -> (f64, f64) {
