@@ -41,7 +41,33 @@ pub enum Collective {
     Recv,
 }
 
+/// What a call's buffer holds on one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holds {
+    /// It is not used.
+    Nothing,
+    /// The call's count of elements.
+    OneBlock,
+    /// A block for each rank, in rank order.
+    BlockPerRank,
+}
+
 impl Collective {
+    /// What the input and the output hold.
+    #[inline]
+    pub fn holds(self, is_root: bool) -> (Holds, Holds) {
+        use {Collective::*, Holds::*};
+        match (self.even(), is_root) {
+            (Allreduce, _) | (Reduce | Broadcast, true) => (OneBlock, OneBlock),
+            (Allgather, _) | (Gather, true) => (OneBlock, BlockPerRank),
+            (ReduceScatter, _) | (Scatter, true) => (BlockPerRank, OneBlock),
+            (Alltoall, _) => (BlockPerRank, BlockPerRank),
+            (Reduce | Gather | Send, _) => (OneBlock, Nothing),
+            (Broadcast | Scatter | Recv, _) => (Nothing, OneBlock),
+            _ => (Nothing, Nothing),
+        }
+    }
+
     /// Every kind of call.
     pub const ALL: &[Self] = Self::VARIANTS;
 

@@ -14,7 +14,7 @@ mod topology;
 mod work_settings;
 
 pub use algorithm::Algorithm;
-pub use collective::Collective;
+pub use collective::{Collective, Holds};
 pub use data::{Bitwise, DataType, Element, Op, Stage};
 pub use error::{Error, ErrorKind, RankList, Result};
 pub use network_settings::{NetworkSettings, NicPolicy, Secret, Transport};

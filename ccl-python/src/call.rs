@@ -5,7 +5,7 @@ use crate::element::Element;
 use crate::error::{Result, invalid};
 use crate::operand::Operand;
 use crate::reduction::Arithmetic;
-use ccl::{ANY_RANK, Call, Collective, Rank, Shape};
+use ccl::{ANY_RANK, Call, Collective, Holds, Rank, Shape};
 use pyo3::prelude::*;
 use std::ops::Range;
 
@@ -43,27 +43,6 @@ enum Input {
     Separate(Operand),
     /// It is the output.
     InPlace,
-}
-
-/// What a buffer holds on one rank.
-#[derive(Clone, Copy, PartialEq)]
-enum Holds {
-    Nothing,
-    OneBlock,
-    BlockPerRank,
-}
-
-fn holds(collective: Collective, is_root: bool) -> (Holds, Holds) {
-    use {Collective::*, Holds::*};
-    match (collective.even(), is_root) {
-        (Allreduce, _) | (Reduce | Broadcast, true) => (OneBlock, OneBlock),
-        (Allgather, _) | (Gather, true) => (OneBlock, BlockPerRank),
-        (ReduceScatter, _) | (Scatter, true) => (BlockPerRank, OneBlock),
-        (Alltoall, _) => (BlockPerRank, BlockPerRank),
-        (Reduce | Gather | Send, _) => (OneBlock, Nothing),
-        (Broadcast | Scatter | Recv, _) => (Nothing, OneBlock),
-        _ => (Nothing, Nothing),
-    }
 }
 
 /// One of the two buffers, measured in its own elements.
@@ -146,7 +125,7 @@ impl Prepared {
         let root = check_root(collective, root, size)?;
         let Ok(tag) = tag.try_into() else { invalid!("tag is {tag}, but must be 0 to {}", u32::MAX) };
 
-        let (sends, receives) = holds(collective, root == rank);
+        let (sends, receives) = collective.holds(root == rank);
         let in_place = send.is(recv) && sends == Holds::OneBlock && receives == Holds::OneBlock;
         // A broadcast's root only reads, so its array may be read-only.
         let is_kept = in_place && collective == Collective::Broadcast;
@@ -235,6 +214,18 @@ impl Prepared {
             Some(op) => call.with_op(op),
             None if self.tag != 0 => call.with_tag(self.tag),
             None => call,
+        }
+    }
+
+    pub fn has_staged_output(&self) -> bool {
+        self.output.is_staged()
+    }
+
+    /// For a call that goes on while Python runs.
+    pub fn hold_memory(&mut self, py: Python) {
+        self.output.hold_memory(py);
+        if let Input::Separate(input) = &mut self.input {
+            input.hold_memory(py);
         }
     }
 

@@ -52,7 +52,9 @@ impl Communicator {
 
     /// A call can't be taken back, and its caller is about to unwind. So an exception from a signal's handler aborts.
     pub fn wait(&self, py: Python, flight: &Flight, timeout: Option<Duration>) -> Result<bool> {
-        self.aborting_if_interrupted(py, flight.wait(py, timeout))
+        let has_ended = self.aborting_if_interrupted(py, flight.wait(py, timeout))?;
+        self.fleet.catch_up(py);
+        Ok(has_ended)
     }
 
     fn aborting_if_interrupted<T>(&self, py: Python, outcome: Result<T>) -> Result<T> {
@@ -80,11 +82,15 @@ impl Communicator {
             unsafe { deliver(&mut calls) };
             Ok(None)
         })?;
+        if request.is_some() {
+            calls.iter_mut().for_each(|call| call.hold_memory(py));
+        }
         // SAFETY: it is the request of these calls.
         let flight = request.map(|request| communicator.fleet.add(unsafe { Flight::new(request, calls) }));
         if let Some(flight) = flight.as_ref().filter(|_| wait) {
             communicator.wait(py, flight, None)?;
         }
+        communicator.fleet.catch_up(py);
         communicator.fleet.tidy(py);
         Ok(flight.map(|flight| Request { flight, communicator: this.clone().unbind() }))
     }
@@ -211,8 +217,11 @@ impl Communicator {
                     return Err(interruption.into());
                 }
             }
-            self.abort_if_busy(py);
             let Some(inner) = lock(&self.inner).take() else { return Ok(()) };
+            if !self.fleet.under_way(py).is_empty() {
+                py.detach(|| inner.leave());
+                self.fleet.under_way(py);
+            }
             match py.detach(move || inner.status().is_ok().then(|| inner.finish())) {
                 Some(Err(error)) if error.kind() == ErrorKind::Mismatch => Err(error.into()),
                 _ => Ok(()),

@@ -6,6 +6,7 @@ use crate::interrupt::SLICE;
 use ccl::{Collective, Rank, Request};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,8 @@ pub struct Flight {
     /// With the sender of a receive from any rank.
     outcome: OnceLock<ccl::Result<Option<Rank>>>,
     pub is_receive: bool,
+    /// Whether a result is in a copy until it lands.
+    is_staged: bool,
 }
 
 impl Flight {
@@ -34,7 +37,9 @@ impl Flight {
     /// The request must be that of these calls.
     pub unsafe fn new(request: Request, calls: Calls) -> Self {
         let is_receive = calls.iter().any(|call| call.collective == Collective::Recv);
-        Self { under_way: Mutex::new(Some((Arc::new(request), calls))), outcome: OnceLock::new(), is_receive }
+        let is_staged = calls.iter().any(Prepared::has_staged_output);
+        let under_way = Mutex::new(Some((Arc::new(request), calls)));
+        Self { under_way, outcome: OnceLock::new(), is_receive, is_staged }
     }
 
     pub fn source(&self) -> Option<Rank> {
@@ -88,6 +93,8 @@ pub struct Fleet(Mutex<Roll>);
 #[derive(Default)]
 struct Roll {
     flights: Vec<Arc<Flight>>,
+    /// The collectives among them whose results are in copies, oldest first.
+    staged: VecDeque<Arc<Flight>>,
     /// Calls until it is next tidied. It grows with the flights, which keeps the cost of a call constant.
     countdown: usize,
 }
@@ -95,8 +102,22 @@ struct Roll {
 impl Fleet {
     pub fn add(&self, flight: Flight) -> Arc<Flight> {
         let flight = Arc::new(flight);
-        lock(&self.0).flights.push(flight.clone());
+        let mut roll = lock(&self.0);
+        roll.flights.push(flight.clone());
+        if flight.is_staged && !flight.is_receive {
+            roll.staged.push_back(flight.clone());
+        }
         flight
+    }
+
+    /// Once a collective has ended, the results of all earlier ones must be in place, whether or not they were copies.
+    #[inline]
+    pub fn catch_up(&self, py: Python) {
+        let oldest = || lock(&self.0).staged.front().cloned();
+        while let Some(landed) = oldest().filter(|flight| flight.advance(py, Duration::ZERO).is_some()) {
+            // Another thread may have come first.
+            lock(&self.0).staged.pop_front_if(|flight| Arc::ptr_eq(flight, &landed));
+        }
     }
 
     /// Lands those that have ended, and returns the rest.

@@ -3,7 +3,7 @@
 use crate::communicator::Communicator;
 use crate::error::{Failure, Result, invalid};
 use crate::interrupt::{duration, on_thread};
-use ccl::{Error, ErrorKind, Rank, UniqueId};
+use ccl::{Error, ErrorKind, Rank, Settings, UniqueId};
 use pyo3::prelude::*;
 use std::sync::OnceLock;
 
@@ -12,6 +12,18 @@ use std::sync::OnceLock;
 pub fn new_id(py: Python, hosted: bool) -> Result<String> {
     let make = || if hosted { UniqueId::hosted(&ccl::settings_from_env()?) } else { UniqueId::new() };
     Ok(py.detach(make)?.to_string())
+}
+
+/// The shorter of these seconds and `CCL_TIMEOUT`.
+#[pyfunction]
+pub fn shorter_timeout(timeout: Option<f64>) -> Result<Option<f64>> {
+    Ok(settings_within(timeout)?.timeout.map(|timeout| timeout.as_secs_f64()))
+}
+
+fn settings_within(timeout: Option<f64>) -> Result<Settings> {
+    let mut settings = ccl::settings_from_env()?;
+    settings.timeout = settings.timeout.into_iter().chain(duration(timeout)?).min();
+    Ok(settings)
 }
 
 /// Joins with the shorter of `timeout` and `CCL_TIMEOUT`. While it waits it calls `poll`, which may raise.
@@ -48,8 +60,7 @@ fn join_as(
     timeout: Option<f64>,
     poll: Option<Py<PyAny>>,
 ) -> Result<ccl::Communicator> {
-    let mut settings = ccl::settings_from_env()?;
-    settings.timeout = settings.timeout.into_iter().chain(duration(timeout)?).min();
+    let settings = settings_within(timeout)?;
     let raised = OnceLock::new();
     let ask_python = |py: Python| {
         py.check_signals()?;

@@ -28,7 +28,7 @@ mod _core {
     #[pymodule_export]
     use super::{
         communicator::Communicator,
-        joining::{join, join_launched, new_id},
+        joining::{join, join_launched, new_id, shorter_timeout},
         memory::SharedMemory,
         range::Range,
         request::Request,

@@ -92,6 +92,14 @@ impl Operand {
         Ok(())
     }
 
+    pub fn is_staged(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    pub fn hold_memory(&mut self, py: Python) {
+        self.arrays.iter_mut().for_each(|array| array.hold_memory(py));
+    }
+
     /// Where the library finds it.
     pub fn base(&mut self) -> *mut u8 {
         match &mut self.staging {

@@ -5,7 +5,8 @@ use crate::error::{Result, invalid};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ccl::{Bitwise, CustomOp, DataType, Op, bf16, f16};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyString, PyType};
 use std::ops::{Add, Mul, Sub};
 
 /// How a call's elements travel and combine.
@@ -24,7 +25,7 @@ impl Arithmetic {
         Self { data_type, scale: element.bytes / data_type.size(), op: Op::Sum, custom: None }
     }
 
-    /// `op` is a name, or the number by which a sum multiplies this rank's input first.
+    /// `op` is a name, or a `PremulSum`.
     pub fn reducing(element: Element, op: &Bound<PyAny>) -> Result<Self> {
         let plain = Self::moving(element);
         if element.number().is_none() {
@@ -69,13 +70,21 @@ fn complex_product<T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>
 }
 
 fn premultiplied(element: Element, data_type: DataType, factor: &Bound<PyAny>) -> Result<CustomOp> {
+    static PREMUL_SUM: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    // Much else converts to a number, PyTorch's `ReduceOp` too.
+    if !factor.is_instance(PREMUL_SUM.import(factor.py(), "ccl_rs", "PremulSum")?)? {
+        invalid!(
+            "op is of type {}: expected a name such as \"sum\", or a PremulSum",
+            factor.get_type().name()?
+        );
+    }
     let factor: f64 = factor.extract()?;
+    // A greater one may have been rounded on its way to a float.
+    let is_whole = factor.fract() == 0.0 && factor.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
     macro_rules! whole {
         ($integer:ty) => {
             match <$integer>::try_from(factor as i128) {
-                Ok(whole) if factor.fract() == 0.0 && element.class != Class::Bool => {
-                    CustomOp::premul_sum(whole)
-                }
+                Ok(whole) if is_whole && element.class != Class::Bool => CustomOp::premul_sum(whole),
                 _ => invalid!("a sum of {element} cannot be premultiplied by {factor}"),
             }
         };

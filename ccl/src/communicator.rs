@@ -233,6 +233,16 @@ impl Communicator {
         self.is_abandoned.store(true, Relaxed);
     }
 
+    /// Leaves now, although requests keep the communicator alive, such as a receive that nothing will match. They fail.
+    /// To other ranks it is as if the communicator had been dropped. On a GPU, or with shared links, it aborts instead.
+    pub fn leave(&self) {
+        if self.gpu.is_some() || self.executor.shares() {
+            return self.abort();
+        }
+        self.executor
+            .leave(Error::new(ErrorKind::InvalidUsage, format_args!("rank {} has left", self.rank())));
+    }
+
     pub(crate) fn check_wanted(&self) -> Result<()> {
         if self.is_abandoned.load(Relaxed) { Err(self.aborted()) } else { Ok(()) }
     }

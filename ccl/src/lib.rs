@@ -51,7 +51,7 @@ pub use call::{ANY_RANK, Call, Shape};
 pub use ccl_core::{
     Algorithm, Bitwise, Caches, Collective, DataType, Element, Error, ErrorKind, LogLevel, MAX_RANKS, Op,
 };
-pub use ccl_core::{CpuList, Instructions, Priority, WorkSettings};
+pub use ccl_core::{CpuList, Holds, Instructions, Priority, WorkSettings};
 pub use ccl_core::{Network, Override, Rank, RankList, Result, Seat, Settings, Topology};
 pub use ccl_core::{NetworkSettings, NicPolicy, Secret, Transport};
 pub use ccl_transport::{Store, UniqueId, settings_from_env};

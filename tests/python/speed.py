@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -185,9 +184,9 @@ def fsdp2(groups: dict[str, Any], _only: list[str]) -> None:
         return model
 
     inside = Stopwatch()
-    timed = {name: inside(getattr(dist, name)) for name in ("all_gather_single", "reduce_scatter_single")}
-    with mock.patch.multiple(dist, **timed):
-        report("an FSDP2 step", {name: training(partial(wrap, name)) for name in groups}, 11, inside)
+    for name in ("all_gather_single", "reduce_scatter_single"):
+        setattr(dist, name, inside(getattr(dist, name)))
+    report("an FSDP2 step", {name: training(partial(wrap, name)) for name in groups}, 11, inside)
 
 
 def split_between_ranks(model: Any, sum_up: Callable[[torch.Tensor], object]) -> None:

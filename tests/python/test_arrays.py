@@ -283,6 +283,9 @@ class Failures(World):
             "int64 cannot be premultiplied by 0.5": lambda: world.allreduce(
                 np.array(1), ccl_rs.PremulSum(0.5)
             ),
+            "op is of type ndarray": lambda: world.allreduce(three, np.zeros(())),
+            "op is of type int": lambda: world.allreduce(three, 0),
+            "premultiplied by 1152": lambda: world.allreduce(np.array(1), ccl_rs.PremulSum(2**60 + 1)),
             "moved, but not reduced": lambda: world.allreduce(three.astype(">f8")),
             "read-only": lambda: world.allreduce(b"abc"),
             "is read-only": lambda: world.allreduce(OnlyDLPack(np.frombuffer(b"ab", "u1"))),

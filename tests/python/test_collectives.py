@@ -255,6 +255,7 @@ class BeyondGloo(TorchCase):
             "root is 2": lambda: dist.broadcast(three, group_src=2),
             "blocks of 3 elements": lambda: dist.all_gather_into_tensor(torch.ones(8), three),
             "add up to 4": lambda: dist.all_to_all_single(three, three.clone(), [2, 2], [2, 1]),
+            "3 rows, which 2 ranks": lambda: dist.all_to_all_single(torch.ones(3, 2), torch.ones(3, 2)),
             "list of one entry": lambda: dist.group.WORLD.allreduce([three, three]),
         }
         for message, call in cases.items():

@@ -78,6 +78,51 @@ class Futures(TorchCase):
         self.check_works()
         self.assertEqual(future.wait()[0].tolist(), [8] * 4)
 
+    @on_ranks(2)
+    def test_a_callback_that_is_due_blocks_no_asynchronous_call(self) -> None:
+        if self.rank == 1:
+            self.await_news("started")
+        first, second, third = torch.ones(1), torch.ones(2), torch.ones(3)
+        works = [dist.all_reduce(first, async_op=True)]
+        works[0].get_future().then(lambda _: dist.all_reduce(first))
+        works += [dist.all_reduce(it, async_op=True) for it in (second, third)]
+        if self.rank == 0:
+            self.assertFalse(works[1].is_completed())
+            self.tell("started")
+        wait_until(works[2].get_future().done)
+        self.assertEqual(torch.cat([first, second, third]).tolist(), [4, 2, 2, 2, 2, 2])
+
+    @on_ranks(2)
+    def test_what_has_ended_has_all_its_effects(self) -> None:
+        for turn in range(20):
+            if self.rank == turn % 2:
+                threading.Event().wait(0.003)
+            work = dist.all_reduce(mean := torch.ones(1), async_op=True)
+            work.get_future().then(lambda future: future.value()[0].div_(2))
+            work.wait()
+            self.assertEqual(mean.item(), 1)
+            # A short list goes through a copy.
+            work = dist.all_gather(rows := [torch.zeros(1), torch.zeros(1)], mean, async_op=True)
+            dist.barrier(async_op=True).wait() if turn % 4 < 2 else dist.barrier()
+            self.assertEqual(torch.cat(rows).tolist(), [1, 1])
+
+    @on_ranks(1)
+    def test_ctrl_c_in_a_callback(self) -> None:
+        future = dist.barrier(async_op=True).get_future()
+        for attach in (future.then, future.add_done_callback):
+            self.assertRaises(KeyboardInterrupt, attach, lambda _: signal.raise_signal(signal.SIGINT))
+
+    @on_ranks(2)
+    def test_a_call_keeps_the_memory_of_a_tensor_that_is_given_other(self) -> None:
+        if self.rank == 1:
+            self.await_news("swapped")
+        work = dist.all_reduce(data := torch.ones(1 << 24), async_op=True)
+        if self.rank == 0:
+            data.data = torch.full((1,), 2.0)
+            self.tell("swapped")
+        work.wait()
+        self.assertEqual((data.min().item(), data.max().item()), (2, 2))
+
     @on_ranks(2, killed=[1])
     def test_a_failure_reaches_callbacks(self) -> None:
         if self.rank == 1:
@@ -203,6 +248,44 @@ class Endings(TorchCase):
             interrupted(lambda _: dist.new_group()),
             aborted,
         )
+
+    @on_ranks(2)
+    def test_a_monitored_barrier_goes_back_to_the_shorter_timeout(self) -> None:
+        group = dist.new_group()
+        os.environ["CCL_TIMEOUT"] = "0.2"
+        group.monitored_barrier(timedelta(seconds=60))
+        if self.rank == 0:
+            self.assertRaisesRegex(dist.DistBackendError, "timeout has passed", dist.barrier, group)
+            self.tell("over")
+        self.await_news("over")
+
+    @on_ranks(2)
+    def test_destroying_on_the_way_out_of_an_exception_waits_for_no_send(self) -> None:
+        if self.rank == 1:
+            self.assertRaisesRegex(dist.DistBackendError, "rank 0", dist.barrier)
+            return
+        with self.assertRaises(KeyError):
+            try:
+                dist.isend(torch.ones(1 << 22), 1)
+                raise KeyError
+            finally:
+                dist.destroy_process_group()
+
+    @on_ranks(3)
+    def test_leaving_with_an_open_receive_fails_no_other_rank(self) -> None:
+        value = torch.tensor(self.rank)
+        if self.rank == 0:
+            work = dist.irecv(value, tag=9)
+            dist.destroy_process_group()
+            self.assertRaisesRegex(dist.DistBackendError, "rank 0 has left", work.wait)
+            self.tell("left")
+        elif self.rank == 1:
+            self.await_news("left")
+            threading.Event().wait(0.3)
+            dist.send(value, 2)
+        else:
+            self.assertEqual((dist.recv(value), value.item()), (1, 1))
+        self.assertNotIn("aborted", (self.folder / f"{self.rank}.log").read_text())
 
     @on_ranks(2)
     def test_a_mismatch_is_an_error(self) -> None:

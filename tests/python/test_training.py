@@ -23,6 +23,7 @@ from torch.distributed.pipelining import (
 )
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import mse_loss
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
@@ -122,13 +123,16 @@ class DataParallel(TorchCase):
         model = DistributedDataParallel(nn.Embedding(4, 2, sparse=True))
         model(torch.tensor([self.rank, 3])).sum().backward()
         self.assertEqual(model.module.weight.grad.to_dense()[:, 0].tolist(), [0.5, 0.5, 0, 1])
-        model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
-        with model.join():
-            for _ in range(1 + 2 * self.rank):
-                model(torch.ones(1)).backward()
-                last = model.module.weight.grad.item()
-                model.zero_grad()
-        self.assertEqual(last, 0.5 if self.rank else 1)
+        for hook in (None, dist.BuiltinCommHookType.FP16_COMPRESS):
+            model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
+            if hook is not None:
+                model._register_builtin_comm_hook(hook)
+            with model.join():
+                for _ in range(1 + 2 * self.rank):
+                    model(torch.ones(1)).backward()
+                    last = model.module.weight.grad.item()
+                    model.zero_grad()
+            self.assertEqual(last, 0.5 if self.rank else 1)
 
     @on_ranks(4)
     def test_fsdp2(self) -> None:
@@ -217,6 +221,14 @@ class Compiled(TorchCase):
         expected = [total + 2, total, both.flatten(), total[own], both[:, own].flatten(), second, second]
         for function in (calls, torch.compile(calls, backend=COMPILER, fullgraph=True)):
             assert_close(function(both[self.rank], dist.group.WORLD), expected)
+
+    @on_ranks(2)
+    def test_make_fx_drops_no_call(self) -> None:
+        graph = make_fx(lambda data: functional.all_reduce(data, "sum", dist.group.WORLD) + 0)(torch.zeros(1))
+        self.assertEqual(graph(torch.ones(1)).item(), 2)
+        self.assertRaisesRegex(
+            RuntimeError, "functional", make_fx(lambda data: dist.all_reduce(data)), torch.ones(1)
+        )
 
     @on_ranks(2)
     def test_a_call_between_two_graphs(self) -> None:

@@ -1,7 +1,17 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, final
 
-__all__ = ["VERSION", "Communicator", "Range", "Request", "SharedMemory", "join", "join_launched", "new_id"]
+__all__ = [
+    "VERSION",
+    "Communicator",
+    "Range",
+    "Request",
+    "SharedMemory",
+    "join",
+    "join_launched",
+    "new_id",
+    "shorter_timeout",
+]
 
 _MakeError: TypeAlias = Callable[[str, str], Exception]
 
@@ -60,6 +70,7 @@ class Range:
     def __new__(cls, name: str) -> Range: ...
     def end(self) -> None: ...
 
+def shorter_timeout(timeout: float | None) -> float | None: ...
 def new_id(hosted: bool) -> str: ...
 def join(
     id: str,

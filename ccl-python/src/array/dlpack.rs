@@ -62,17 +62,17 @@ pub fn read(object: &Bound<PyAny>, access: Access) -> Result<Array> {
         &tensor.description
     };
     // SAFETY: the capsule keeps the description, and what it describes, alive.
-    unsafe { (*description).to_array(capsule.into_any().unbind()) }
+    unsafe { (*description).to_array(Owner::Object(capsule.into_any().unbind())) }
 }
 
 impl Description {
     /// # Safety
     /// A producer must have filled this in, for memory that `owner` keeps alive.
-    pub unsafe fn to_array(&self, owner: Py<PyAny>) -> Result<Array> {
+    pub(super) unsafe fn to_array(&self, owner: Owner) -> Result<Array> {
         if !HOST_DEVICES.contains(&self.device_type) {
             invalid!("the array is not in host memory: its DLPack device type is {}", self.device_type);
         }
-        let (element, owner) = (self.element()?, Owner::Object(owner));
+        let element = self.element()?;
         let base = self.data.wrapping_add(self.byte_offset as usize);
         let entries = |list: *const i64| match list.is_null() {
             true => &[][..],

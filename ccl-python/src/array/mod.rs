@@ -25,12 +25,14 @@ pub struct Array {
     pub count: usize,
     /// Absent if the elements lie in one run from `base`.
     strides: Option<Strides>,
-    _owner: Owner,
+    owner: Owner,
 }
 
-#[expect(dead_code, reason = "they are only kept alive")]
+#[expect(dead_code, reason = "most are only kept alive")]
 enum Owner {
     Object(Py<PyAny>),
+    /// It can be given other memory, as by `tensor.data = other`.
+    Tensor(Py<PyAny>),
     Buffer(buffer::View),
 }
 
@@ -71,7 +73,16 @@ impl Array {
             invalid!("the array has {count} elements, but no memory");
         }
         let strides = if count == 0 { None } else { Strides::new(element.bytes, axes) };
-        Ok(Self { base, element, count, strides, _owner: owner })
+        Ok(Self { base, element, count, strides, owner })
+    }
+
+    /// Makes sure of a tensor's memory, whatever becomes of the tensor. A call that ends at once is spared the cost.
+    pub fn hold_memory(&mut self, py: Python) {
+        if let Owner::Tensor(tensor) = &self.owner
+            && let Ok(storage) = tensor.call_method0(py, intern!(py, "untyped_storage"))
+        {
+            self.owner = Owner::Object(storage);
+        }
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,7 +1,7 @@
 //! PyTorch's tensors, through DLPack's table of C functions: it allocates nothing, and needs no libtorch.
 
 use super::dlpack::{Description, MAJOR_VERSION};
-use super::{Access, Array};
+use super::{Access, Array, Owner};
 use crate::element::Class;
 use crate::error::{Result, invalid};
 use pyo3::ffi::PyObject;
@@ -90,7 +90,7 @@ impl Torch {
             if (self.describe)(tensor.as_ptr(), description.as_mut_ptr()) != 0 {
                 return Err(PyErr::fetch(tensor.py()).into());
             }
-            description.assume_init_ref().to_array(tensor.clone().unbind())
+            description.assume_init_ref().to_array(Owner::Tensor(tensor.clone().unbind()))
         }
     }
 }

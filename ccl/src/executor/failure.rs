@@ -139,6 +139,20 @@ impl Executor {
         self.end_with(reason, |_| {});
     }
 
+    /// Ends the communicator as a rank that has left, which is no failure to the others. It must share no links.
+    pub fn leave(&self, reason: Error) {
+        let Ok(mut state) = self.lock() else { return };
+        self.roster.leave();
+        state.common.links.withdraw_invitations(|| self.roster.call_roll(TICK / 20));
+        state.common.failure = Some((reason, self.roster.context()));
+        self.roster.doorbell().ring();
+    }
+
+    /// Whether other communicators use its links.
+    pub fn shares(&self) -> bool {
+        self.member.shares()
+    }
+
     fn end_with(&self, error: Error, report: impl FnOnce(&Error)) -> Error {
         self.trace_failure();
         match self.lock() {

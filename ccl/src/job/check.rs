@@ -4,32 +4,9 @@ use super::{Job, Region};
 use crate::call::{Call, Lengths, Shape};
 use crate::reduction::Definition;
 use crate::{ANY_RANK, CustomOp};
-use ccl_core::{Collective, Error, Op, Rank, Result};
+use ccl_core::{Collective, Error, Holds, Op, Rank, Result};
 use std::ptr::{NonNull, null_mut};
 use std::slice;
-
-/// What a buffer holds on one rank.
-#[derive(Clone, Copy, PartialEq)]
-enum Holds {
-    Nothing,
-    OneBlock,
-    BlockPerRank,
-}
-
-/// What the input and the output hold.
-#[inline]
-fn holds(collective: Collective, is_root: bool) -> (Holds, Holds) {
-    use {Collective::*, Holds::*};
-    match (collective.even(), is_root) {
-        (Allreduce, _) | (Reduce | Broadcast, true) => (OneBlock, OneBlock),
-        (Allgather, _) | (Gather, true) => (OneBlock, BlockPerRank),
-        (ReduceScatter, _) | (Scatter, true) => (BlockPerRank, OneBlock),
-        (Alltoall, _) => (BlockPerRank, BlockPerRank),
-        (Reduce | Gather | Send, _) => (OneBlock, Nothing),
-        (Broadcast | Scatter | Recv, _) => (Nothing, OneBlock),
-        _ => (Nothing, Nothing),
-    }
-}
 
 /// One of the two buffers, as the caller described it.
 struct Side<'a> {
@@ -64,7 +41,7 @@ impl Job {
         }
         let custom = call.custom.filter(|_| collective.reduces());
         let width = custom.map_or(Ok(data_type.size()), |custom| custom_width(custom, call))?;
-        let (input_holds, output_holds) = holds(collective, rank == root);
+        let (input_holds, output_holds) = collective.holds(rank == root);
         let side = |name, holds, base, counts| {
             let counts = (holds == Holds::BlockPerRank && collective.is_uneven()).then_some(counts);
             Side { name, holds, base, counts, list: None }

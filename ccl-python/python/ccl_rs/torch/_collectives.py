@@ -121,7 +121,8 @@ class Collectives:
         **named: Any,
     ) -> Work:
         opts = options(AllToAllOptions, given, named)
-        sent, received = counts(input, input_split_sizes), counts(output, output_split_sizes)
+        size = self._member.core.size
+        sent, received = counts(input, input_split_sizes, size), counts(output, output_split_sizes, size)
         return self._run(self._one, opts, [output], "alltoallv", input, output, None, None, 0, sent, received)
 
     def barrier(self, *given: Any, **named: Any) -> Work:

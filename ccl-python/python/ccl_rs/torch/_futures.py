@@ -2,9 +2,6 @@
 
 Completing one runs Python, which the library's own threads never do. So whoever waits for a future completes it,
 and otherwise a Python thread does.
-
-A callback may make collective calls, as PowerSGD's do. They would race with the caller's next ones, and so come
-in different orders on different ranks. Hence a group's next collective first waits for the callbacks.
 """
 
 from __future__ import annotations
@@ -12,22 +9,16 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
 import torch
 
 from .. import _core
+from ._turns import Deferred, Turns, thread
 from ._untraced import untraced
-
-
-class _Thread(threading.local):
-    is_in_callback = False
-
-
-_thread = _Thread()
 
 
 class _Failure:
@@ -47,116 +38,135 @@ class _Failure:
 
 @untraced
 class Future(torch.futures.Future):
-    def __init__(self, result: Callable[[], object], with_callbacks: deque[Future] | None) -> None:
+    is_over = False
+    """Whether it is done, and its callbacks have run."""
+    _has_turn = False
+
+    def __init__(self, result: Callable[[], object], turns: Turns | None) -> None:
         super().__init__()
-        self._result, self._with_callbacks = result, with_callbacks
+        self._result, self._turns = result, turns
         self._completing = threading.RLock()
 
     def complete(self) -> None:
-        """Waits for the call. On return the future is done, and its callbacks have run."""
+        """Waits for the call. On return it is over, unless this is one of its own callbacks."""
         try:
             value = self._result()
         except RuntimeError as error:
             value = _Failure(error)
+        if self._turns is not None and self._has_turn:
+            self._turns.take_all(before=self)
         with self._completing:
             if self.done():
                 return
             if isinstance(value, _Failure):
                 self._set_unwrap_func(_Failure.throw)
-            was_in_callback, _thread.is_in_callback = _thread.is_in_callback, True
+            was_in_callback, thread.is_in_callback = thread.is_in_callback, True
             try:
                 self.set_result(value)
             finally:
-                _thread.is_in_callback = was_in_callback
+                thread.is_in_callback, self.is_over = was_in_callback, self.done()
+        _raise_interruption()
 
     def wait(self) -> Any:
-        if not self.done():
+        if not self.is_over:
             self.complete()
         return super().wait()
 
     def then(self, callback: Callable[[Any], Any]) -> Future:
         """PyTorch's own future for the callback's value would be deaf to Ctrl-C, so it is wrapped."""
-        self._expect_callback()
-        deaf = super().then(callback)
+        deaf = self._attach(super().then, callback)
 
         def result() -> object:
             self.complete()
             return deaf.wait()
 
-        chained = Future(result, self._with_callbacks)
+        chained = Future(result, self._turns)
         deaf.add_done_callback(lambda _: chained.complete())
         return chained
 
     def add_done_callback(self, callback: Callable[[Any], None]) -> None:
-        self._expect_callback()
-        super().add_done_callback(callback)
+        self._attach(super().add_done_callback, callback)
 
-    def _expect_callback(self) -> None:
-        if self._with_callbacks is not None and not self.done():
-            self._with_callbacks.append(self)
+    def _attach(self, attach: Callable[[Any], Any], callback: Callable[[Any], Any]) -> Any:
+        # The lock keeps a callback from running ahead of those that another thread is running.
+        with self._completing:
+            if self._turns is not None and not self.done():
+                self._turns.waiting.append(self)
+                self._has_turn = True
+            attached = attach(partial(_keeping_interruption, callback))
+        _raise_interruption()
+        return attached
+
+
+def _keeping_interruption(callback: Callable[[Any], Any], future: Any) -> Any:
+    try:
+        return callback(future)
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        if threading.current_thread() is threading.main_thread():
+            thread.interruption = interruption
+        raise
+
+
+def _raise_interruption() -> None:
+    if thread.interruption and not thread.is_in_callback:
+        interruption, thread.interruption = thread.interruption, None
+        raise interruption
 
 
 class Futures:
     """Those of one group."""
 
-    def __init__(self, core: _core.Communicator) -> None:
-        self._core = core
-        self._queue: SimpleQueue[Future | None] | None = None
-        self.with_callbacks: deque[Future] = deque()
+    def __init__(self, core: _core.Communicator, turns: Turns) -> None:
+        self._core, self._turns = core, turns
+        self._queue: SimpleQueue[Callable[[], None] | None] | None = None
 
     def of(self, result: Callable[[], list[torch.Tensor]], has_ended: bool, collective: str) -> Future:
         is_message = collective in ("send", "recv")
-        future = Future(result, None if is_message else self.with_callbacks)
-        if has_ended or _thread.is_in_callback and not is_message:
+        future = Future(result, None if is_message else self._turns)
+        if has_ended or thread.is_in_callback and not is_message:
             future.complete()
         elif is_message:
             # Messages end in any order, so each has a thread.
             self._start(future, future.complete, lambda: None)
         else:
-            self._enqueue(future)
+            self._enqueue(future.complete)
         if collective == "allreduce" and not has_ended and torch._C._current_graph_task_id() >= 0:
             # DDP will wait in C++ at the end of this backward pass, where Ctrl-C is not heard. This comes first.
             torch.autograd.Variable._execution_engine.queue_callback(future.wait)
         return future
 
-    def run_callbacks(self) -> None:
-        while self.with_callbacks and not _thread.is_in_callback:
-            try:
-                future = self.with_callbacks.popleft()
-            except IndexError:
-                return
-            future.complete()
+    def defer(self, start: Callable[[], _core.Request | None]) -> Deferred:
+        deferred = Deferred(start, self._turns)
+        self._turns.waiting.append(deferred)
+        self._enqueue(deferred.complete)
+        return deferred
 
-    def _enqueue(self, future: Future) -> None:
+    def _enqueue(self, task: Callable[[], None]) -> None:
         if self._queue is None:
-            queue: SimpleQueue[Future | None] = SimpleQueue()
+            queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
             self._queue = queue
-            self._start(self, lambda: _complete_all(queue), lambda: queue.put(None))
-        self._queue.put(future)
+            self._start(self, lambda: _run_all(queue), lambda: queue.put(None))
+        self._queue.put(task)
 
     def _start(self, owner: object, work: Callable[[], None], dismiss: Callable[[], None]) -> None:
         """Starts a thread that ends with its owner, or else before the interpreter does."""
-        thread = threading.Thread(target=work, name="ccl-futures", daemon=True)
-        weakref.finalize(owner, _stop, thread, dismiss, self._core, os.getpid())
-        thread.start()
+        worker = threading.Thread(target=work, name="ccl-futures", daemon=True)
+        weakref.finalize(owner, _stop, worker, dismiss, self._core, os.getpid())
+        worker.start()
 
 
-def _complete_all(queue: SimpleQueue[Future | None]) -> None:
-    while future := queue.get():
-        future.complete()
-        del future
+def _run_all(queue: SimpleQueue[Callable[[], None] | None]) -> None:
+    while task := queue.get():
+        task()
+        del task
 
 
 def _stop(
-    thread: threading.Thread, dismiss: Callable[[], None], core: _core.Communicator, process: int
+    worker: threading.Thread, dismiss: Callable[[], None], core: _core.Communicator, process: int
 ) -> None:
     dismiss()
-    is_exiting = not threading.main_thread().is_alive()
-    if (
-        is_exiting
-        and os.getpid() == process
-        and thread.is_alive()
-        and thread is not threading.current_thread()
-    ):
+    is_exiting = not threading.main_thread().is_alive() and os.getpid() == process
+    # The thread may yet start a call.
+    while is_exiting and worker.is_alive() and worker is not threading.current_thread():
         core.abort_if_busy()
-        thread.join()
+        worker.join(0.01)

@@ -30,7 +30,7 @@ class BackendCCL(Collectives, Backend):
 
     @property
     def options(self) -> Backend.Options:
-        return Backend.Options("ccl")
+        return Backend.Options("ccl", self._member.timeout)
 
     def __init__(self, member: Member) -> None:
         Backend.__init__(self, member.core.rank, member.core.size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -10,13 +11,15 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C import _get_dispatch_mode, _len_torch_dispatch_stack, _TorchDispatchModeKey
 from torch.autograd import profiler
 
 from .. import _core
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, InvalidUsageError
 from . import _joining
 from ._futures import Futures
 from ._options import UNSET_TIMEOUT, seconds
+from ._turns import Deferred, Turns
 from ._work import ENDED, Joint, Work
 
 _PROFILED_AS = {
@@ -31,9 +34,10 @@ class Member:
     """Each group has a communicator of its own, so it needs no rank outside it, and fails alone."""
 
     def __init__(self, core: _core.Communicator, global_ranks: Sequence[int], timeout: timedelta) -> None:
-        self.core, self._global_ranks, self._timeout = core, global_ranks, timeout
+        self.core, self._global_ranks, self.timeout = core, global_ranks, timeout
         self.make_error = partial(_make_error, global_ranks)
-        self.futures = Futures(core)
+        self._turns = Turns()
+        self.futures = Futures(core, self._turns)
         self.calls = 0
         self._coalesced: list[Work] | None = None
 
@@ -51,26 +55,32 @@ class Member:
         self, make: Callable[..., _core.Request | None], opts: Any, results: Any, name: str, *arguments: Any
     ) -> dist.Work:
         """`make` is the core's `call` or `call_each`."""
-        if self.futures.with_callbacks:
-            self.futures.run_callbacks()
         self.calls += 1
-        if profiler._is_profiler_enabled:
-            make = partial(_profiled, make)
+        if profiler._is_profiler_enabled or _len_torch_dispatch_stack():
+            make = _observed(make)
         has_timeout = opts.timeout != UNSET_TIMEOUT
         if not (opts.asyncOp or has_timeout) and self._coalesced is None:
+            if self._turns.waiting:
+                self._turns.take_all()
             make(name, True, *arguments)
             return ENDED
-        work = self.started(name, make(name, False, *arguments), results)
+        request: _core.Request | Deferred | None
+        if self._turns.waiting and not self._turns.is_free():
+            request = self.futures.defer(partial(make, name, False, *arguments))
+        else:
+            request = make(name, False, *arguments)
+        work = self.started(name, request, results)
         if has_timeout:
             work.timeout_of_call = seconds(opts.timeout)
         return work
 
     def message(self, name: str, send: Any, recv: Any, peer: int | None, tag: int) -> dist.Work:
-        make = partial(_profiled, self.core.call) if profiler._is_profiler_enabled else self.core.call
-        request = make(name, False, send, recv, None, peer, tag)
+        request = _observed(self.core.call)(name, False, send, recv, None, peer, tag)
         return self.started(name, request, [recv if send is None else send])
 
-    def started(self, name: str, request: _core.Request | None, results: list[torch.Tensor]) -> Work:
+    def started(
+        self, name: str, request: _core.Request | Deferred | None, results: list[torch.Tensor]
+    ) -> Work:
         work = Work(self, name, request, results)
         if self._coalesced is not None:
             self._coalesced.append(work)
@@ -85,17 +95,18 @@ class Member:
         return Joint(parts or [])
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.core.set_timeout(seconds(timeout))
-        self._timeout = timeout
+        self.core.set_timeout(_core.shorter_timeout(seconds(timeout)))
+        self.timeout = timeout
 
     def barrier_within(self, timeout: timedelta) -> None:
         """The library's own timeout is used, since its error names the ranks that are missing."""
-        self.futures.run_callbacks()
-        self.core.set_timeout(seconds(self._timeout) if timeout == UNSET_TIMEOUT else timeout.total_seconds())
+        self._turns.take_all()
+        if timeout != UNSET_TIMEOUT:
+            self.core.set_timeout(timeout.total_seconds())
         try:
             self.core.call("barrier", True, None, None, None)
         finally:
-            self.core.set_timeout(seconds(self._timeout))
+            self.set_timeout(self.timeout)
 
     def shrink(self, excluded: list[int]) -> Member:
         wanted = sorted(set(range(self.core.size)).difference(excluded))
@@ -104,14 +115,24 @@ class Member:
         # PyTorch numbers the ranks by the list that it was given.
         if lost := set(wanted).difference(rest.former_ranks):
             raise self.make_error("PeerLost", f"rank {min(lost)} has gone too, but was not excluded")
-        return Member(rest, ranks, self._timeout)
+        return Member(rest, ranks, self.timeout)
 
     def abort(self) -> None:
         self.core.abort()
 
     def shutdown(self) -> None:
-        self.futures.run_callbacks()
+        # In a `finally` block, the other ranks may never get to the calls that are under way.
+        if sys.exc_info()[0]:
+            self.core.abort_if_busy()
+        self._turns.take_all()
         self.core.close()
+
+
+def _observed(make: Callable[..., _core.Request | None]) -> Callable[..., _core.Request | None]:
+    """PyTorch's profiler and tracer watch its dispatcher, which these calls don't pass."""
+    if _len_torch_dispatch_stack() and _get_dispatch_mode(_TorchDispatchModeKey.PROXY):
+        raise InvalidUsageError("make_fx would leave this call out of its graph: use a functional collective")
+    return partial(_profiled, make) if profiler._is_profiler_enabled else make
 
 
 def _profiled(make: Callable[..., _core.Request | None], name: str, *arguments: Any) -> _core.Request | None:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.distributed import ReduceOp
 
+from .._communicator import PremulSum
 from .._errors import InvalidArgumentError
 
 UNSET_TIMEOUT = timedelta(milliseconds=-1)
@@ -43,11 +44,10 @@ def options(kind: Any, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
     return opts
 
 
-def operation(opts: Any) -> str | float:
-    """The operation's name, or the factor of a premultiplied sum."""
+def operation(opts: Any) -> str | PremulSum:
     op = opts.reduceOp
     # Before PyTorch 2.14, only the pickled state has the factor.
-    return _NAMES.get(hash(op)) or float(op.__getstate__()[1])
+    return _NAMES.get(hash(op)) or PremulSum(op.__getstate__()[1])
 
 
 def seconds(timeout: timedelta | None) -> float | None:
@@ -69,9 +69,13 @@ def blocks(tensors: Any) -> Any:
     return only(tensors) if tensors and not isinstance(tensors[0], torch.Tensor) else tensors
 
 
-def counts(tensor: torch.Tensor, rows: list[int]) -> list[int] | None:
-    """The elements in blocks that have these numbers of rows."""
+def counts(tensor: torch.Tensor, rows: list[int], size: int) -> list[int] | None:
+    """The elements in blocks that have these numbers of rows. With none, `size` ranks share the rows evenly."""
     if not rows:
+        if (length := tensor.size(0)) % size:
+            raise InvalidArgumentError(
+                f"the tensor has {length} rows, which {size} ranks cannot share evenly"
+            )
         return None
     width = tensor.shape[1:].numel()
     return [width * count for count in rows]

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from .. import _core
 from ._futures import Future
 from ._options import seconds
+from ._turns import Deferred
 from ._untraced import untraced
 
 if TYPE_CHECKING:
@@ -27,7 +28,11 @@ class Work(dist.Work):
     _future: Future | None = None
 
     def __init__(
-        self, member: Member, collective: str, request: _core.Request | None, results: list[torch.Tensor]
+        self,
+        member: Member,
+        collective: str,
+        request: _core.Request | Deferred | None,
+        results: list[torch.Tensor],
     ) -> None:
         super().__init__()
         self._member, self._collective, self._request, self._results = member, collective, request, results
@@ -38,6 +43,8 @@ class Work(dist.Work):
             return True
         patience = seconds(timeout) or self.timeout_of_call
         if self._request.wait(patience):
+            if self._future is not None:
+                self._future.complete()
             return True
         if not seconds(timeout):
             self._member.abort()
@@ -76,7 +83,7 @@ class Work(dist.Work):
     _source_rank = source_rank
 
     def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
-        if _is_autograd(sys._getframe().f_back) and any(it.dtype == torch.float16 for it in self._results):
+        if _is_reducer(sys._getframe().f_back) and any(it.dtype == torch.float16 for it in self._results):
             # DDP's built-in compression wants a future typed as a list of tensors. Python can only make one that is done.
             return torch._C.fork(self.result)
         if self._future is None:
@@ -87,9 +94,10 @@ class Work(dist.Work):
         return self._future
 
 
-def _is_autograd(caller: FrameType | None) -> bool:
-    """If so, the call came from C++ during a backward pass."""
-    return caller is not None and caller.f_globals.get("__name__") == "torch.autograd.graph"
+def _is_reducer(caller: FrameType | None) -> bool:
+    """Whether DDP's C++ has called: in a backward pass, or to match that of others after `join`."""
+    modules = ("torch.autograd.graph", "torch.nn.parallel.distributed")
+    return caller is not None and caller.f_globals.get("__name__") in modules
 
 
 @untraced
