@@ -9,7 +9,16 @@ use std::ffi::{CStr, c_char};
 /// A program that nests deeper has forgotten to pop, and would fill the memory.
 const DEEPEST: usize = 1 << 16;
 
-thread_local!(static OPEN: RefCell<Vec<Range>> = const { RefCell::new(Vec::new()) });
+thread_local!(static OPEN: RefCell<Stack> = const { RefCell::new(Stack(Vec::new())) });
+
+struct Stack(Vec<Range>);
+
+/// The innermost ends first, so that they still nest.
+impl Drop for Stack {
+    fn drop(&mut self) {
+        self.0.drain(..).rev().for_each(drop);
+    }
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn onecclRangePush(name: *const c_char) -> Status {
@@ -34,5 +43,5 @@ extern "C" fn onecclRangePop() -> Status {
 
 /// An exit handler may run after the thread's ranges have ended, and then has nothing to do.
 fn with_open(change: impl FnOnce(&mut Vec<Range>) -> ccl_boundary::Result) -> ccl_boundary::Result {
-    OPEN.try_with(|open| change(&mut open.borrow_mut())).unwrap_or(Ok(()))
+    OPEN.try_with(|open| change(&mut open.borrow_mut().0)).unwrap_or(Ok(()))
 }

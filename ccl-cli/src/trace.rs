@@ -4,8 +4,8 @@ use crate::output;
 use anyhow::{Context, Result, ensure};
 use ccl::trace::{Folder, Merge, Report, Trace};
 use std::cell::Cell;
-use std::fs::File;
-use std::io::{IsTerminal, Write, stderr};
+use std::fs::{self, File};
+use std::io::{IsTerminal, Read, Write, stderr};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -75,7 +75,7 @@ fn report(source: &Source, json: bool, html: Option<&Path>) -> Result<()> {
     let report = Report::new(&source.load(&meter)?, &|stage, share| meter.show(stage, share));
     drop(meter);
     if let Some(path) = html {
-        std::fs::write(path, report.page()).with_context(|| format!("cannot write {path:?}"))?;
+        replace(path, |file| Ok(file.write_all(report.page().as_bytes())?))?;
     }
     output::print(if json { serde_json::to_string_pretty(&report)? } else { report.to_string() }).map(drop)
 }
@@ -94,16 +94,38 @@ fn merge(
     let meter = Meter::new();
     let trace = source.load(&meter)?;
     let merge = Merge::new(&trace, profiles)?.between(from, to);
-    let mut file = File::create(path).with_context(|| format!("cannot write {path:?}"))?;
-    merge.write(&mut file, &|stage, share| meter.show(stage, share))?;
+    replace(path, |file| Ok(merge.write(file, &|stage, share| meter.show(stage, share))?))?;
     drop(meter);
     trace.caveats().iter().for_each(output::complain);
-    if file.metadata()?.len() > MOST_VIEWABLE_BYTES {
+    if path.metadata().is_ok_and(|it| it.len() > MOST_VIEWABLE_BYTES) {
         output::complain(format_args!(
             "{path:?} may be too long for a browser: --from and --to choose a part"
         ));
     }
     Ok(())
+}
+
+/// A file that is there stays as it is unless the new one is whole. A pipe, a device or a link is written directly.
+fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    ensure!(!is_recording(path), "{path:?} is a trace or a profile, so it is not overwritten");
+    let outcome = if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+        File::create(path).map_err(Into::into).and_then(|mut file| write(&mut file))
+    } else {
+        let part = path.with_added_extension("part");
+        let written = File::create(&part).map_err(Into::into).and_then(|mut file| write(&mut file));
+        written.and_then(|()| Ok(fs::rename(&part, path)?)).inspect_err(|_| _ = fs::remove_file(&part))
+    };
+    outcome.with_context(|| format!("cannot write {path:?}"))
+}
+
+/// Whether a file starts as a rank's trace does, or PyTorch's profile, plain or gzipped.
+fn is_recording(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let is_read =
+        path.is_file() && File::open(path).and_then(|it| it.take(256).read_to_end(&mut start)).is_ok();
+    let is_profile =
+        start.starts_with(b"\x1f\x8b") || String::from_utf8_lossy(&start).contains("\"schemaVersion\"");
+    is_read && (is_profile || start.starts_with(b"ccltrace"))
 }
 
 impl Source {

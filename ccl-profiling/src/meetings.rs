@@ -6,7 +6,8 @@
 use crate::format::Flags;
 use crate::trace::{Kind, Time, Trace};
 use ccl_core::Collective::{self, *};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
 #[derive(Default)]
 pub struct Meetings {
@@ -75,7 +76,7 @@ impl Meetings {
     }
 
     /// The meetings of each series.
-    pub fn series(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+    pub fn series(&self) -> impl Iterator<Item = Range<usize>> {
         let starts = [0].into_iter().chain(self.series_ends.iter().copied());
         starts.zip(&self.series_ends).map(|(start, &end)| start as usize..end as usize)
     }
@@ -116,6 +117,33 @@ impl Trace {
     pub(crate) fn is_whole(&self, meeting: &[u32]) -> bool {
         meeting.len() == self.expected_at(meeting[0])
             && meeting.iter().all(|&call| self.kind_of(call).is_complete())
+    }
+
+    /// Divides a series into the meetings that travelled as one, and gives each such bundle's bytes.
+    pub(crate) fn bundles(&self, mut series: Range<usize>) -> impl Iterator<Item = (Range<usize>, u64)> {
+        std::iter::from_fn(move || {
+            let fused_at = |meeting: usize| {
+                let call = self.meetings.get(meeting)[0];
+                self.kind_of(call).flags.contains(Flags::FUSED).then(|| self.start_of(call))
+            };
+            let first = series.next()?;
+            let start = fused_at(first);
+            series.start +=
+                series.clone().take_while(|&next| start.is_some() && fused_at(next) == start).count();
+            let bytes = (first..series.start).map(|meeting| self.bytes_of(self.meetings.get(meeting)));
+            Some((first..series.start, bytes.fold(0, u64::saturating_add)))
+        })
+    }
+
+    /// The ranks that have left a file, and no record of a meeting that they belong to.
+    pub(crate) fn absent_from(&self, meeting: &[u32]) -> impl Iterator<Item = usize> {
+        let (kind, communicator) = (self.kind_of(meeting[0]), self.member_of(meeting[0]).communicator);
+        let mut absent = match kind.is_message() {
+            true => BTreeSet::from_iter(self.member_at(communicator, kind.peer)),
+            false => BTreeSet::from_iter(self.communicators[communicator].members.iter().copied()),
+        };
+        meeting.iter().for_each(|&call| _ = absent.remove(&self.kind_of(call).member));
+        absent.into_iter().map(|member| self.members[member].rank)
     }
 
     /// The longest buffer that any of its ranks has.

@@ -50,6 +50,8 @@ pub struct Rank {
     pub process: usize,
     /// Its calls, in the order of their ends.
     pub calls: Range<usize>,
+    /// Likewise, those that other threads block in while its main thread goes on. They cost it no time.
+    pub side_calls: Range<usize>,
     pub joined: Time,
     /// In the order of their starts.
     pub ranges: Vec<UserRange>,
@@ -142,6 +144,12 @@ impl Tally {
     pub fn between(&self, from: Time, to: Time) -> f64 {
         let until = |time| self.0[..self.0.partition_point(|it| it.0 <= time)].last().map_or(0.0, |it| it.1);
         (until(to) - until(from)).max(0.0)
+    }
+}
+
+impl Rank {
+    pub fn all_calls(&self) -> Range<usize> {
+        self.calls.start..self.side_calls.end
     }
 }
 

@@ -40,6 +40,11 @@ impl<'a> Waits<'a> {
         Some(self.causes[call as usize]).filter(|&cause| cause != call && cause != IN_VAIN)
     }
 
+    /// Whether it never finished because a rank never came.
+    pub fn is_in_vain(&self, call: u32) -> bool {
+        self.causes[call as usize] == IN_VAIN
+    }
+
     pub fn ready(&self, call: u32) -> Time {
         let (cause, end) = (self.causes[call as usize], self.trace.call(call).end);
         // Only a clock's error, or a failure, puts the cause after the end.

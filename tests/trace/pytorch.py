@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from browser import BrowserCase
-from traced import BUILT, named
+from traced import BUILT, CCL, execute, named
 
 PYTHON = BUILT.parent / "pytorch/2.14/bin/python"
 SLACK = 500
@@ -17,6 +17,10 @@ class PyTorch(BrowserCase):
         )
         profiles = [self.scratch / "0.json", self.scratch / "1.json.gz"]
         events = self.events(*profiles)
+        for profile in profiles:
+            self.assertIn(
+                "not overwritten", execute(CCL, "trace", "merge", self.folder, "-o", profile).stderr
+            )
         for rank in range(2):
             own = [event for event in events if event["pid"] == rank]
             outer, inner = named(own, "forward"), named(own, "within forward")

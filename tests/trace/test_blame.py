@@ -45,6 +45,12 @@ class Stragglers(TraceCase):
         self.trace(3, "poll 2")
         self.check_blames([2])
 
+    def test_beside_threads_that_listen(self) -> None:
+        for job, slow in [("heartbeat", []), ("heartbeat 2", [2])]:
+            self.folder = self.scratch / job
+            self.trace(3, job)
+            self.assertIn("Several threads block in calls", self.check_blames(slow)["caveats"][0])
+
     def test_in_a_pipeline(self) -> None:
         self.trace(4, "pipeline 1")
         self.check_blames([1])

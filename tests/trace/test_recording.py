@@ -95,6 +95,8 @@ class Endings(TraceCase):
             wait_until("the running job's trace shows it", is_stuck)
             launcher.send_signal(signal.SIGKILL)
         self.assertEqual([it["absent"] for it in self.report()["unfinished"]], [[2]])
+        self.assertEqual(self.report()["summary"][0], "Some calls did not finish, for lack of rank 2.")
+        self.assertNotIn("no rank holds", self.text().lower())
 
     def test_a_call_that_fails_with_its_sibling(self) -> None:
         self.assertEqual(self.launch(2, "siblings").returncode, 0)
@@ -106,6 +108,37 @@ class Endings(TraceCase):
         events = self.events()
         self.assertEqual([len(named(events, name)) for name in ["parent", "child", "barrier"]], [10, 0, 10])
         self.assertEqual((len(list(self.folder.iterdir())), self.report()["caveats"]), (2, []))
+
+
+class Guest(TraceCase):
+    def behave(self, how: str) -> None:
+        output(
+            "prlimit",
+            "--nofile=64",
+            CCL,
+            "run",
+            "-n",
+            1,
+            "--",
+            BUILT / "guest",
+            how,
+            env={"CCL_TRACE": self.folder},
+        )
+
+    def test_calls_and_open_ranges_at_exit(self) -> None:
+        self.behave("exit")
+        events = self.events()
+        self.assertEqual((len(named(events, "barrier")), len(named(events, "open"))), (2, 3))
+        self.assertEqual(len({it["tid"] for it in named(events, "open")}), 1)
+
+    def test_threads_take_no_descriptors(self) -> None:
+        self.behave("threads")
+        self.assertEqual(len(named(self.events(), "thread")), 100)
+
+    def test_exit_from_a_signal_handler(self) -> None:
+        for _ in range(40):
+            self.behave("signal")
+        self.assertEqual(self.report()["caveats"], [])
 
 
 class Files(TraceCase):
@@ -179,6 +212,14 @@ class Files(TraceCase):
             time.sleep(1.1)  # The full pipe holds it up.
             self.assertRegex(merge.communicate(timeout=DEADLINE)[1], r"^ccl: writing, \d+%\n")
 
+    def test_a_failed_write_leaves_the_old_file(self) -> None:
+        self.trace(1, "flood 1000")
+        before = self.merge().read_text()
+        limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 8; exec "$@"', "-"]
+        ended = execute(*limited, CCL, "trace", "merge", self.folder, "-o", self.scratch / "merged.json")
+        self.assertEqual((ended.returncode, (self.scratch / "merged.json").read_text()), (1, before))
+        self.assertEqual(len(list(self.scratch.glob("merged*"))), 1)
+
     def test_bad_arguments(self) -> None:
         self.trace(1, "flood 1")
         other, target = self.scratch / "other.json", self.scratch / "out.json"
@@ -192,6 +233,7 @@ class Files(TraceCase):
             (f"merge {self.folder} -o {target} --from 2 --to 1", "--from must be before --to"),
             (f"merge {self.folder} {other} -o {target}", "other.json"),
             (f"merge {self.folder} {other} -o {other}", "both a profile"),
+            (f"merge {self.folder} -o {next(self.folder.iterdir())}", "not overwritten"),
         ]:
             ended = execute(CCL, "trace", *words.split())
             self.assertEqual((ended.returncode, cause in ended.stderr), (1, True), ended)

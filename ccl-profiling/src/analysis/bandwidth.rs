@@ -22,7 +22,9 @@ pub struct Traffic {
 /// By class, and by the number of ranks.
 pub fn measure(waits: &Waits) -> BTreeMap<(Class, usize), Traffic> {
     let (trace, mut table) = (waits.trace, BTreeMap::<_, Traffic>::new());
-    for meeting in trace.meetings.iter().filter(|meeting| trace.is_whole(meeting)) {
+    let bundles = trace.meetings.series().flat_map(|series| trace.bundles(series));
+    let meetings = bundles.flat_map(|(bundle, total)| bundle.map(move |it| (trace.meetings.get(it), total)));
+    for (meeting, total) in meetings.filter(|(meeting, _)| trace.is_whole(meeting)) {
         let first = meeting.iter().copied().find(|&call| trace.is_source(call)).unwrap_or(meeting[0]);
         let bytes = trace.bytes_of(meeting);
         let fresh = || Traffic { least_bytes: bytes, ..Traffic::default() };
@@ -30,22 +32,23 @@ pub fn measure(waits: &Waits) -> BTreeMap<(Class, usize), Traffic> {
         traffic.meetings += 1;
         (traffic.least_bytes, traffic.most_bytes) =
             (traffic.least_bytes.min(bytes), traffic.most_bytes.max(bytes));
-        traffic.bus_bytes += bus_bytes(trace, meeting);
+        traffic.bus_bytes += bus_factor(trace, meeting) * bytes as f64;
         let waited = meeting.iter().map(|&call| (waits.ready(call) - trace.start_of(call)) as f64);
         traffic.waiting += waited.sum::<f64>() / meeting.len() as f64;
-        traffic.moving += waits.transfer(meeting) as f64;
+        // Fused calls share their time by their bytes.
+        let part = if total > bytes { bytes as f64 / total as f64 } else { 1.0 };
+        traffic.moving += part * waits.transfer(meeting) as f64;
         traffic.kinds.insert(trace.call(first).kind);
     }
     table
 }
 
-/// What the busiest link must carry, as nccl-tests and `ccl bench` count it.
-pub fn bus_bytes(trace: &Trace, meeting: &[u32]) -> f64 {
+/// What the busiest link must carry for each byte, as nccl-tests and `ccl bench` count it.
+pub fn bus_factor(trace: &Trace, meeting: &[u32]) -> f64 {
     let others = 1.0 - 1.0 / meeting.len() as f64;
-    let factor = match trace.kind_of(meeting[0]).collective.map(Collective::even) {
+    match trace.kind_of(meeting[0]).collective.map(Collective::even) {
         Some(Allreduce) => 2.0 * others,
         Some(Allgather | ReduceScatter | Alltoall | Gather | Scatter) => others,
         _ => 1.0,
-    };
-    factor * trace.bytes_of(meeting) as f64
+    }
 }

@@ -19,9 +19,11 @@ use std::ops::Range;
 /// A rank counts as late if its own work took longer than another's by this many nanoseconds, and by this share.
 const LEAST_DELAY: f64 = 20_000.0;
 const LEAST_DELAY_SHARE: f64 = 0.03;
-/// A delay this long, that makes the work take this many times as long, is no accident of scheduling.
+/// A delay this long is no accident of scheduling, if it makes the work take this many times as long, or is this share
+/// of the job.
 const GROSS_DELAY: f64 = 200e6;
 const GROSS_FACTOR: f64 = 3.0;
+const GROSS_SHARE: f64 = 0.1;
 
 /// What one rank has been charged with, in nanoseconds that other ranks waited.
 #[derive(Clone, Default)]
@@ -56,6 +58,11 @@ impl Account {
         self.delays.values().fold(0.0, |sum, delays| sum + delays.nanoseconds)
     }
 
+    /// The one in which it was late for longest.
+    pub fn main_communicator(&self) -> usize {
+        self.delays.iter().max_by(|a, b| a.1.nanoseconds.total_cmp(&b.1.nanoseconds)).map_or(0, |it| it.0.0)
+    }
+
     /// The mean of a value over its victims, by their parts.
     pub fn among_victims(&self, value: impl Fn(usize) -> f64) -> f64 {
         let weighted = self.victims.iter().map(|(&victim, weight)| weight * value(victim));
@@ -88,7 +95,25 @@ pub fn settle(ledger: &Ledger, heat: &mut Heat, progress: Progress) -> Vec<Accou
             court.judge(late, early, previous, charge);
         }
     }
-    court.accounts
+    let accounts = court.accounts;
+    show_waits_in_vain(ledger, heat);
+    accounts
+}
+
+/// Nobody is charged for these, since nothing is known of what the absent ranks did.
+fn show_waits_in_vain(ledger: &Ledger, heat: &mut Heat) {
+    let trace = ledger.trace;
+    for meeting in trace.meetings.iter() {
+        let stuck = meeting.iter().filter(|&&call| ledger.waits.is_in_vain(call));
+        let waits = stuck.map(|&call| {
+            let wait = ledger.covered_wait(trace.rank_of(call), call as usize);
+            heat.add(Layer::Waiting, trace.rank_of(call), wait.clone(), 1.0);
+            wait
+        });
+        if let Some(longest) = waits.max_by_key(|wait| wait.end - wait.start) {
+            trace.absent_from(meeting).for_each(|rank| heat.add(Layer::Late, rank, longest.clone(), 1.0));
+        }
+    }
 }
 
 struct Court<'a> {
@@ -113,6 +138,9 @@ impl Court<'_> {
             let Some(cause) = waits.cause(call) else { continue };
             let rank = trace.rank_of(call);
             let wait = self.ledger.covered_wait(rank, call as usize);
+            if wait.is_empty() {
+                continue;
+            }
             let first = trace.ranks[rank].calls.start;
             let cost =
                 (wait.end - wait.start) as f64 * (1.0 + self.surcharges.of(first, call as usize).max(0.0));
@@ -159,7 +187,9 @@ impl Court<'_> {
             delays.most_bytes = delays.most_bytes.max(bytes);
             account.longest_delay = account.longest_delay.max(delay);
             account.squared_delays += delay * delay;
-            account.has_gross_delay |= delay >= GROSS_DELAY && spent.own >= GROSS_FACTOR * usual.own;
+            let is_much = spent.own >= GROSS_FACTOR * usual.own
+                || delay >= GROSS_SHARE * (trace.window.end - trace.window.start) as f64;
+            account.has_gross_delay |= delay >= GROSS_DELAY && is_much;
         }
     }
 }

@@ -62,6 +62,9 @@ impl<'a> Ledger<'a> {
 
     /// The part of a call's wait that it covers, within the trace's window.
     pub fn covered_wait(&self, rank: usize, call: usize) -> Range<Time> {
+        if self.trace.ranks[rank].side_calls.contains(&call) {
+            return self.trace.calls[call].end..self.trace.calls[call].end;
+        }
         let is_first = call == self.trace.ranks[rank].calls.start;
         let free = if is_first { Time::MIN } else { self.trace.calls[call - 1].end };
         let start = self.trace.calls[call].attended().max(free).max(self.trace.window.start);

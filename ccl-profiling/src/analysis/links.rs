@@ -4,7 +4,7 @@
 //! makes all of them slow. So slow calls count only in long runs, or where they are three quarters of their kind, and
 //! the time for which a rank had no core never does.
 
-use super::bandwidth::bus_bytes;
+use super::bandwidth::bus_factor;
 use super::{median, share, size_class};
 use crate::format::Flags;
 use crate::trace::Trace;
@@ -48,7 +48,10 @@ pub struct Slowness {
 
 /// The meetings of one series and size that cross the network.
 struct Flow {
+    /// Of fused ones only the first.
     meetings: Vec<u32>,
+    /// The mean for one.
+    bus_bytes: f64,
     /// Flows with the same are comparable.
     likeness: ((u32, Option<u8>), usize, usize),
     hosts: BTreeSet<Host>,
@@ -101,27 +104,26 @@ impl<'a> Inspector<'a> {
     fn flows(&self) -> Vec<Flow> {
         let (trace, mut flows) = (self.trace, Vec::new());
         for series in trace.meetings.series() {
-            let mut by_size = BTreeMap::<_, Vec<u32>>::new();
-            for index in series {
-                let meeting = trace.meetings.get(index);
+            let mut by_size = BTreeMap::<_, (Vec<u32>, f64)>::new();
+            for (bundle, bytes) in trace.bundles(series) {
+                let meeting = trace.meetings.get(bundle.start);
                 let kind = trace.kind_of(meeting[0]);
                 if kind.flags.contains(Flags::NETWORK) && trace.is_whole(meeting) {
                     let collective = kind.collective.filter(|_| !kind.is_message()).map(|it| it as u8);
-                    by_size
-                        .entry((size_class(trace.bytes_of(meeting)), collective))
-                        .or_default()
-                        .push(index as u32);
+                    let (meetings, bus_bytes) = by_size.entry((size_class(bytes), collective)).or_default();
+                    meetings.push(bundle.start as u32);
+                    *bus_bytes += bus_factor(trace, meeting) * bytes as f64;
                 }
             }
-            flows.extend(by_size.into_iter().filter(|(_, it)| it.len() >= LEAST_CALLS).map(
-                |(class, meetings)| {
-                    let first = trace.meetings.get(meetings[0] as usize);
-                    let hosts = BTreeSet::from_iter(first.iter().map(|&call| self.host_of(call)));
-                    let typical =
-                        median(meetings.iter().map(|&it| self.net_transfer(trace.meetings.get(it as usize))));
-                    Flow { likeness: (class, first.len(), hosts.len()), meetings, hosts, typical }
-                },
-            ));
+            by_size.retain(|_, (meetings, _)| meetings.len() >= LEAST_CALLS);
+            flows.extend(by_size.into_iter().map(|(class, (meetings, bus_bytes))| {
+                let first = trace.meetings.get(meetings[0] as usize);
+                let hosts = BTreeSet::from_iter(first.iter().map(|&call| self.host_of(call)));
+                let typical =
+                    median(meetings.iter().map(|&it| self.net_transfer(trace.meetings.get(it as usize))));
+                let bus_bytes = bus_bytes / meetings.len() as f64;
+                Flow { likeness: (class, first.len(), hosts.len()), meetings, bus_bytes, hosts, typical }
+            }));
         }
         flows
     }
@@ -162,11 +164,11 @@ impl<'a> Inspector<'a> {
         common.filter_map(|others| others.into_values().reduce(f64::min)).fold(0.0, f64::max)
     }
 
-    fn excess(&self, meeting: &[u32], hosts: usize, usual: f64) -> f64 {
-        let (trace, time) = (self.trace, self.net_transfer(meeting));
+    fn excess(&self, meeting: &[u32], flow: &Flow, usual: f64) -> f64 {
+        let (trace, time, hosts) = (self.trace, self.net_transfer(meeting), flow.hosts.len());
         let hops = 2.0 * f64::from(hosts.next_power_of_two().ilog2().max(1));
         let rate = trace.member_of(meeting[0]).about.bytes_per_second.max(1) as f64 / 1e9 / MOST_SHORTFALL;
-        let allowed = hops * LONGEST_HOP + (bus_bytes(trace, meeting) / rate).min(MOST_CONTRAST * usual);
+        let allowed = hops * LONGEST_HOP + (flow.bus_bytes / rate).min(MOST_CONTRAST * usual);
         // In a tree all wait for the root, however fast it is.
         let is_even = !trace.kind_of(meeting[0]).algorithm.contains("tree");
         let stall = self.common_stall(meeting, hosts) - (self.waits.transfer(meeting) as f64 - time);
@@ -175,7 +177,7 @@ impl<'a> Inspector<'a> {
 
     fn inspect(&self, flow: &Flow, usual: f64) -> Slowness {
         let meeting = |index: u32| self.trace.meetings.get(index as usize);
-        let judge = |&index: &u32| (index, self.excess(meeting(index), flow.hosts.len(), usual) as f32);
+        let judge = |&index: &u32| (index, self.excess(meeting(index), flow, usual) as f32);
         let judged = Vec::from_iter(flow.meetings.iter().map(judge));
         let is_fast = |&(_, excess): &(_, f32)| excess <= 0.0;
         let is_rule = 4 * judged.iter().filter(|it| is_fast(it)).count() <= judged.len();
@@ -183,7 +185,7 @@ impl<'a> Inspector<'a> {
         let mut slowness = Slowness { hosts: flow.hosts.clone(), ..Slowness::default() };
         for (meeting, excess) in runs.flatten().map(|&(index, excess)| (meeting(index), f64::from(excess))) {
             slowness.meetings += 1;
-            slowness.bus_bytes += bus_bytes(self.trace, meeting);
+            slowness.bus_bytes += flow.bus_bytes;
             slowness.moving += self.waits.transfer(meeting) as f64;
             slowness.excess += excess;
             for (own, (other, time)) in

@@ -78,7 +78,7 @@ impl<'a> Judge<'a> {
         (0..self.accounts.len()).filter(|&rank| self.is_notable(self.accounts[rank].passed_on * self.price))
     }
 
-    /// The stragglers, the most costly first. Where most ranks would be, it also gives those that have too little work.
+    /// The stragglers, the most costly first. Where ordinary ranks seem late, it also gives those that have too little work.
     pub fn verdict(&self) -> (Vec<usize>, Vec<usize>) {
         let ranks = 0..self.accounts.len();
         let mut named = Vec::from_iter(ranks.clone().filter(|&rank| self.keeps_others_waiting(rank)));
@@ -87,14 +87,34 @@ impl<'a> Judge<'a> {
         named.retain(|&rank| {
             self.is_notable(self.cost(rank)) || self.is_notable(total) && self.cost(rank) >= most / STANDS_OUT
         });
+        // A server waits for whichever worker it asks first, and that one is no slower than the others.
+        let (mut usual, suspects) = (HashMap::new(), named.len());
+        named.retain(|&rank| {
+            let communicator = self.accounts[rank].main_communicator();
+            self.has_more_work(
+                rank,
+                *usual.entry(communicator).or_insert_with(|| self.usual_work(communicator)),
+            )
+        });
         let mut idle = Vec::new();
-        if 2 * named.len() > ranks.len() {
+        if named.len() < suspects {
             let usual = median(self.totals.iter().map(Spent::own_share));
             idle.extend(ranks.filter(|&rank| self.totals[rank].own_share() <= usual - NOTABLE_SHARE));
-            named.retain(|&rank| self.totals[rank].own_share() >= usual + NOTABLE_SHARE);
         }
         named.sort_by(|&a, &b| self.cost(b).total_cmp(&self.cost(a)));
         (named, idle)
+    }
+
+    /// The median share of their time that a communicator's ranks work.
+    fn usual_work(&self, communicator: usize) -> f64 {
+        let trace = self.ledger.trace;
+        let members = trace.communicators[communicator].members.iter();
+        median(members.map(|&member| self.totals[trace.members[member].rank].own_share()))
+    }
+
+    fn has_more_work(&self, rank: usize, usual_share: f64) -> bool {
+        let total = &self.totals[rank];
+        share(total.own + self.stretch(rank), total.total()) >= usual_share + NOTABLE_SHARE / 2.0
     }
 
     fn keeps_others_waiting(&self, rank: usize) -> bool {
@@ -102,14 +122,12 @@ impl<'a> Judge<'a> {
         let is_habitual = account.times_late() >= LEAST_DELAYS
             && account.delay() - account.longest_delay >= LEAST_HABITUAL_DELAY;
         // Stages of a pipeline wait for each other in turn, and have equal work.
-        let total = &self.totals[rank];
-        let more_work = total.own_share() + share(self.stretch(rank), total.total())
-            - account.among_victims(|victim| self.totals[victim].own_share());
+        let victims_work = account.among_victims(|victim| self.totals[victim].own_share());
         let (delay, usual) = (account.delay(), account.among_victims(|victim| self.accounts[victim].delay()));
         let deviation =
             (account.squared_delays + account.among_victims(|it| self.accounts[it].squared_delays)).sqrt();
         (is_habitual || account.has_gross_delay)
-            && more_work >= NOTABLE_SHARE / 2.0
+            && self.has_more_work(rank, victims_work)
             && (delay >= STANDS_OUT * usual
                 || delay >= 1.5 * usual && delay - usual >= DEVIATIONS * deviation)
     }

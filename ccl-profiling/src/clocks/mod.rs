@@ -109,11 +109,13 @@ pub fn align(trace: &mut Trace) {
 fn apply(trace: &mut Trace, clocks: &mut [Clock], clock_of: &[usize]) {
     for rank in &mut trace.ranks {
         let clock = &mut clocks[trace.processes[rank.process].clock];
-        let mut last_end = Time::MIN;
-        for call in &mut trace.calls[rank.calls.clone()] {
-            // Rounding must change no order.
-            last_end = clock.align_call(call.end).max(last_end);
-            (call.start, call.end) = (clock.align_call(call.start).min(last_end), last_end);
+        for calls in [rank.calls.clone(), rank.side_calls.clone()] {
+            let mut last_end = Time::MIN;
+            for call in &mut trace.calls[calls] {
+                // Rounding must change no order.
+                last_end = clock.align_call(call.end).max(last_end);
+                (call.start, call.end) = (clock.align_call(call.start).min(last_end), last_end);
+            }
         }
         for range in &mut rank.ranges {
             range.start = clock.align(range.start);

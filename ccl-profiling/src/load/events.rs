@@ -1,5 +1,6 @@
 //! Adding one file's records to a trace.
 
+use super::concurrency::{Callers, trim_overlaps};
 use super::file::{Record, Source};
 use crate::format::{self, Body, ClockReading, Flags, RangeEnd, RangeStart, Starved, read_body};
 use crate::trace::{Call, Kind, Reading, Time, Trace, UserRange};
@@ -22,6 +23,7 @@ pub struct Reader<'a> {
     /// The rank as which each thread acts.
     threads: HashMap<u32, usize>,
     last_caller: Option<u32>,
+    callers: Callers,
     is_damaged: bool,
 }
 
@@ -34,7 +36,9 @@ impl<'a> Reader<'a> {
     ) -> Self {
         let (kinds, unfinished, ranges, range_ends, threads) = Default::default();
         let (first_call, last_caller, is_damaged) = (trace.calls.len(), None, false);
+        let callers = Callers::new(&trace.members, members.values().copied());
         Self {
+            callers,
             trace,
             range_names,
             process,
@@ -126,6 +130,9 @@ impl<'a> Reader<'a> {
             }
         };
         let member = self.trace.kinds[kind as usize].member;
+        if !flags.contains(Flags::QUEUED) {
+            self.callers.note(member, thread);
+        }
         if self.last_caller.replace(thread) != Some(thread) {
             self.threads.entry(thread).or_insert(self.trace.members[member].rank);
         }
@@ -160,8 +167,10 @@ impl<'a> Reader<'a> {
         let (own, mut first) = (&mut calls[self.first_call..], self.first_call);
         own.sort_unstable_by_key(|call| (rank_of(call), call.end, call.sequence));
         for run in own.chunk_by_mut(|a, b| rank_of(a) == rank_of(b)) {
-            trim_overlaps(run);
-            ranks[rank_of(&run[0])].calls = first..first + run.len();
+            let main = self.callers.set_side_calls_apart(run, |call| kinds[call.kind as usize].member);
+            trim_overlaps(&mut run[..main]);
+            let rank = &mut ranks[rank_of(&run[0])];
+            (rank.calls, rank.side_calls) = (first..first + main, first + main..first + run.len());
             first += run.len();
         }
     }
@@ -178,15 +187,5 @@ impl<'a> Reader<'a> {
             let rank = self.threads.get(&range.thread).copied().unwrap_or(members[0].rank);
             self.trace.ranks[rank].ranges.push(range);
         }
-    }
-}
-
-/// A rank that waits in one communicator does nothing that could overlap a call in another. `calls` are one rank's, in
-/// the order of their ends.
-fn trim_overlaps(calls: &mut [Call]) {
-    let mut waits_from = Time::MAX;
-    for call in calls.iter_mut().rev() {
-        call.overlapped = call.overlapped.min(waits_from.saturating_sub(call.start).max(0) as f32);
-        waits_from = waits_from.min(call.attended());
     }
 }

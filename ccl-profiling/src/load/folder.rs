@@ -1,9 +1,10 @@
 //! Finding the jobs in a folder.
 
 use super::file::Source;
-use crate::format::EXTENSION;
+use crate::format::{EXTENSION, Process};
 use crate::{Progress, Trace};
 use ccl_core::{Error, Result};
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -31,11 +32,15 @@ impl Folder {
             entries.map(|it| Ok(it?.path())).collect::<Result<_, _>>().map_err(unreadable)?;
         paths.retain(|path| path.extension().is_some_and(|it| it == EXTENSION) && path.is_file());
         paths.sort();
-        let (mut sources, mut caveats) = (Vec::new(), Vec::new());
+        // Of copies of one file the longest counts, as the latest.
+        paths.sort_by_cached_key(|path| Reverse(path.metadata().map_or(0, |it| it.len())));
+        let (mut sources, mut caveats, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut is_new = |it: &Process| seen.insert((it.boot_id.clone(), it.pid, it.opened, it.opened_wall));
         for path in paths {
             let name = path.file_name().unwrap_or_default().to_owned();
             match Source::open(path) {
-                Ok(source) => sources.push(source),
+                Ok(source) if is_new(&source.process) => sources.push(source),
+                Ok(_) => caveats.push(format!("Left out {name:?}, which is a copy of another file.")),
                 Err(fault) => caveats.push(format!("Left out {name:?}, which {fault}.")),
             }
         }
@@ -43,7 +48,7 @@ impl Folder {
             caveats.splice(MOST_NAMED_FILES.., [format!("Left out {more} more files.")]);
         }
         sources.retain(|source| !source.members.is_empty());
-        sources.sort_by_key(|source| source.process.opened_wall);
+        sources.sort_by_key(|source| (source.process.opened_wall, source.process.pid));
         let jobs = Vec::from_iter(group(sources).map(|sources| Job { sources, caveats: caveats.clone() }));
         if jobs.is_empty() {
             let advice = "Run the job with CCL_TRACE set to that folder.";

@@ -1,5 +1,6 @@
 //! From a folder of files to one job's [`Trace`].
 
+mod concurrency;
 mod events;
 mod file;
 mod folder;
@@ -72,7 +73,7 @@ fn load(Job { sources, caveats }: &Job, progress: Progress) -> Result<Trace> {
     clocks::align(&mut trace);
     ranks::number_all(&mut trace);
     find_window(&mut trace);
-    let caveats = [losses(&trace), absences(&trace), deaths(&trace)];
+    let caveats = [losses(&trace), absences(&trace), deaths(&trace), side_threads(&trace)];
     trace.caveats.extend(caveats.into_iter().flatten());
     Ok(trace)
 }
@@ -128,6 +129,13 @@ fn absences(trace: &Trace) -> Option<String> {
 fn deaths(trace: &Trace) -> Option<String> {
     let ranks = ranks_where(trace, |process| !process.is_closed)?;
     Some(format!("Killed, or still running: {ranks}."))
+}
+
+fn side_threads(trace: &Trace) -> Option<String> {
+    let ranks =
+        trace.numbers((0..trace.ranks.len()).filter(|&rank| !trace.ranks[rank].side_calls.is_empty()));
+    let words = "Several threads block in calls at once, and only the waits of the one that joined count as lost time";
+    (!ranks.is_empty()).then(|| format!("{words}: {}.", RankList(ranks)))
 }
 
 impl Trace {

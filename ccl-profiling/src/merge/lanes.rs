@@ -15,7 +15,7 @@ impl CallLanes {
         let mut lanes = vec![(0, 0); trace.calls.len()];
         for rank in &trace.ranks {
             let mut ends = [Time::MIN; MOST_CALL_LANES];
-            for index in rank.calls.clone() {
+            for index in rank.all_calls() {
                 let call = &trace.calls[index];
                 let lane = (0..ends.len()).min_by_key(|&lane| ends[lane].max(call.start)).unwrap_or(0);
                 lanes[index] = (lane as u8, ends[lane].max(call.start));

@@ -138,7 +138,7 @@ impl<'a> Painter<'a> {
                 if threads.len() == 1 { "ranges".into() } else { format!("ranges of thread {thread}") };
             canvas.events.name_track(track(trace, index, MOST_CALL_LANES + lane), &name, 0)?;
         }
-        let last_lane = rank.calls.clone().map(|call| self.lanes.of(call as u32).0).max().unwrap_or(0);
+        let last_lane = rank.all_calls().map(|call| self.lanes.of(call as u32).0).max().unwrap_or(0);
         (0..=last_lane)
             .try_for_each(|lane| canvas.events.name_track(track(trace, index, lane), "calls", 1))?;
         for (range, lane) in rank.ranges.iter().zip(lanes) {

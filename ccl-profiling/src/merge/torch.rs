@@ -16,7 +16,7 @@ use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 /// A profile that lies further than this outside the job is of another run.
-const MOST_APART: Time = 3600 * 1_000_000_000;
+const MOST_APART: Time = 10 * 1_000_000_000;
 
 /// Above the ids of the ranks and their own tracks.
 const FIRST_ID: u64 = 100_000;
@@ -35,29 +35,31 @@ pub struct Profile {
 impl Profile {
     pub fn open(path: &Path, trace: &Trace) -> Result<Self> {
         let (mut pids, mut first) = (HashSet::new(), None::<f64>);
+        let mut last = f64::MIN;
         let about = read(path, |event| {
             if let (Some("X"), Some(time)) = (event.get("ph").and_then(Value::as_str), time_of(&event)) {
                 pids.extend(event.get("pid").and_then(Value::as_u64));
                 first = Some(first.map_or(time, |first| first.min(time)));
+                last = last.max(time);
             }
             Ok(())
         })?;
         let refuse = |fault: &str| Error::argument(format_args!("{path:?} {fault}"));
         let first = first.ok_or_else(|| refuse("has no events, so it is no trace of PyTorch's profiler"))?;
         let (number, host) = (about["distributedInfo"]["rank"].as_u64(), about["host_name"].as_str());
-        let candidates =
-            (0..trace.ranks.len()).filter(|&rank| pids.contains(&trace.process_of(rank).about.pid.into()));
         // In containers, processes of different hosts often have the same id.
-        let likeness = |&rank: &usize| {
-            let is_host = Some(&*trace.process_of(rank).about.host) == host;
-            (Some(trace.ranks[rank].number as u64) == number, is_host, std::cmp::Reverse(rank))
-        };
+        let candidates = (0..trace.ranks.len()).filter(|&rank| {
+            let about = &trace.process_of(rank).about;
+            pids.contains(&about.pid.into()) && host.is_none_or(|host| host == about.host)
+        });
+        let likeness =
+            |&rank: &usize| (Some(trace.ranks[rank].number as u64) == number, std::cmp::Reverse(rank));
         let rank =
             candidates.max_by_key(likeness).ok_or_else(|| refuse("is not of any process of this job"))?;
         let base = about["baseTimeNanoseconds"].as_i64().unwrap_or(0);
         let mut profile = Self { path: path.into(), rank, base, start: 0 };
         profile.start = profile.align(trace, first);
-        match (-MOST_APART..trace.window.end + MOST_APART).contains(&profile.start) {
+        match profile.start < trace.window.end + MOST_APART && profile.align(trace, last) > -MOST_APART {
             true => Ok(profile),
             false => Err(refuse("was not taken while this job ran")),
         }

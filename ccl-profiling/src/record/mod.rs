@@ -5,6 +5,7 @@
 //! whose calls these are lie in chunks that are never used again.
 
 mod clock;
+mod held;
 mod store;
 mod system;
 mod writer;
@@ -15,13 +16,14 @@ pub use system::thread_id;
 pub use writer::Writer;
 
 use crate::format::{self, HEADER_BYTES, Head, Header};
+use held::Held;
 use serde::Serialize;
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use store::Store;
 
 /// Takes a line for the user.
@@ -203,7 +205,7 @@ impl TraceFile {
         }
     }
 
-    fn shelf(&self) -> MutexGuard<'_, Shelf> {
-        self.shelf.lock().unwrap_or_else(PoisonError::into_inner)
+    fn shelf(&self) -> Held<'_, Shelf> {
+        Held::lock(&self.shelf)
     }
 }

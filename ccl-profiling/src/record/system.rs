@@ -7,6 +7,8 @@ use rustix::process::{Resource, getrlimit};
 use rustix::time::ClockId;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The calling thread, as records name it.
 pub fn thread_id() -> u32 {
@@ -47,6 +49,8 @@ fn monotonic_offset(offsets: &str) -> Option<i64> {
     Some(number()? * 1_000_000_000 + number()?)
 }
 
+static OPEN_QUEUES: AtomicU64 = AtomicU64::new(0);
+
 /// Measures for how long a thread has been ready to run without getting a core.
 pub struct RunQueue {
     statistics: File,
@@ -54,10 +58,12 @@ pub struct RunQueue {
 }
 
 impl RunQueue {
-    /// Of the calling thread, if the kernel keeps count.
+    /// Of the calling thread, if the kernel keeps count. Together they take at most a sixteenth of the descriptors.
     pub fn open() -> Option<Self> {
         let mut queue = Self { statistics: File::open("/proc/thread-self/schedstat").ok()?, waited: 0 };
-        queue.further_wait().map(|_| queue)
+        let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 16;
+        let has_room = OPEN_QUEUES.fetch_add(1, Relaxed) < most;
+        queue.further_wait().filter(|_| has_room).map(|_| queue)
     }
 
     /// The nanoseconds since it was last asked.
@@ -66,5 +72,11 @@ impl RunQueue {
         let length = self.statistics.read_at(&mut text, 0).ok()?;
         let waited: u64 = str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
         Some(waited.saturating_sub(std::mem::replace(&mut self.waited, waited)))
+    }
+}
+
+impl Drop for RunQueue {
+    fn drop(&mut self) {
+        OPEN_QUEUES.fetch_sub(1, Relaxed);
     }
 }

@@ -31,7 +31,8 @@ pub struct Writer<'a> {
     next_try: u64,
     thread: u32,
     next_range: u64,
-    run_queue: Option<RunQueue>,
+    /// Opened at its first call, since a thread that only marks ranges has no use for it.
+    run_queue: Option<Option<RunQueue>>,
     next_pulse: u64,
     /// Its waits for a core within the current call, which are not recorded yet.
     starved_within: u64,
@@ -53,7 +54,7 @@ impl<'a> Writer<'a> {
             next_try: 0,
             thread: thread_id(),
             next_range: file.writers.fetch_add(1, Relaxed) << 40,
-            run_queue: RunQueue::open(),
+            run_queue: None,
             next_pulse: 0,
             starved_within: 0,
         }
@@ -130,7 +131,11 @@ impl<'a> Writer<'a> {
     #[cold]
     fn further_starvation(&mut self, time: u64) -> u64 {
         self.next_pulse = time + PULSE;
-        self.run_queue.as_mut().and_then(RunQueue::further_wait).unwrap_or(0)
+        self.run_queue
+            .get_or_insert_with(RunQueue::open)
+            .as_mut()
+            .and_then(RunQueue::further_wait)
+            .unwrap_or(0)
     }
 
     /// Records a wait for a core, before the call that starts at `until` or within the one that ends there.

@@ -83,7 +83,7 @@ fn lateness(trace: &Trace, judge: &Judge, rank: usize, account: &Account) -> Lat
     Lateness {
         rank: trace.ranks[rank].number,
         host: trace.process_of(rank).about.host.clone(),
-        calls: trace.ranks[rank].calls.len(),
+        calls: trace.ranks[rank].all_calls().len(),
         late_calls: account.times_late(),
         late_seconds: seconds(account.delay()),
         cost_seconds: seconds(judge.cost(rank)),
@@ -133,17 +133,12 @@ fn unfinished(trace: &Trace) -> Vec<Unfinished> {
     meetings.sort_by_key(|meeting| trace.start_of(meeting[0]));
     let describe = |meeting: &[u32]| {
         let (kind, communicator) = (trace.kind_of(meeting[0]), trace.member_of(meeting[0]).communicator);
-        let mut absent = match kind.is_message() {
-            true => BTreeSet::from_iter(trace.member_at(communicator, kind.peer)),
-            false => BTreeSet::from_iter(trace.communicators[communicator].members.iter().copied()),
-        };
-        meeting.iter().for_each(|&call| _ = absent.remove(&trace.kind_of(call).member));
         Unfinished {
             communicator: communicator + 1,
             collective: kind.name.to_string(),
             sequence: trace.call(meeting[0]).sequence,
             ranks: trace.numbers(meeting.iter().copied().filter(is_stuck).map(|call| trace.rank_of(call))),
-            absent: trace.numbers(absent.into_iter().map(|member| trace.members[member].rank)),
+            absent: trace.numbers(trace.absent_from(meeting)),
             has_failed: meeting.iter().any(|&call| has(call, Flags::FAILED)),
         }
     };
@@ -156,7 +151,7 @@ fn rank_row(trace: &Trace, judge: &Judge, rank: usize, account: &Account, starve
         rank: trace.ranks[rank].number,
         host: process.about.host.clone(),
         pid: process.about.pid,
-        calls: trace.ranks[rank].calls.len(),
+        calls: trace.ranks[rank].all_calls().len(),
         own_seconds: seconds(spent.own),
         without_core_seconds: seconds(spent.starved + starved_moving),
         waiting_seconds: seconds(spent.waiting),

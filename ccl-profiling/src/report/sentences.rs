@@ -57,11 +57,13 @@ impl Report {
             let headline = format!("Ranks wait for cores, which {}.", self.cost(starvation.cost_seconds));
             findings.push(trouble(headline, vec![detail]));
         }
+        let absent = self.unfinished.iter().map(|call| &call.absent).find(|absent| !absent.is_empty());
         if !self.unfinished.is_empty() {
+            let cause = absent.map_or(String::new(), |ranks| format!(", for lack of {}", list(ranks)));
             let details = self.unfinished.iter().map(stuck).collect();
-            findings.insert(0, trouble("Some calls did not finish.".into(), details));
+            findings.insert(0, trouble(format!("Some calls did not finish{cause}."), details));
         }
-        if is_clear {
+        if is_clear && absent.is_none() {
             findings.push(self.all_clear(findings.is_empty()));
         }
         findings

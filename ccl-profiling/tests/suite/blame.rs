@@ -77,6 +77,33 @@ fn a_rank_without_work_makes_no_stragglers_of_the_rest() {
 }
 
 #[test]
+fn the_worker_that_a_server_asks_first_is_no_straggler() {
+    let run = |work: [u64; 4]| {
+        let report = report_on(4, 1, |job| {
+            for _ in 0..50 {
+                job.work(milliseconds(&work));
+                (1..4).for_each(|worker| job.send(worker, 0));
+                (1..4).for_each(|worker| job.send(0, worker));
+            }
+        });
+        json!([report["stragglers"], report["underworked"]])
+    };
+    assert_eq!((run([0, 20, 20, 20]), run([0, 20, 40, 20])), (json!([[], [0]]), json!([[2], [0]])));
+}
+
+#[test]
+fn lateness_that_shows_only_at_the_end_counts() {
+    let report = report_on(2, 1, |job| {
+        for _ in 0..30 {
+            job.work(milliseconds(&[20, 30]));
+            job.send(0, 1);
+        }
+        job.allreduce(0);
+    });
+    assert_eq!(report["stragglers"], json!([1]));
+}
+
+#[test]
 fn a_rank_without_a_core_is_no_straggler() {
     let report = report_on(3, 1, |job| {
         for _ in 0..100 {

@@ -70,6 +70,16 @@ fn a_missing_rank_and_foreign_files_are_stated() {
 }
 
 #[test]
+fn of_copies_of_a_file_the_longest_counts() {
+    let folder = tempdir().unwrap();
+    let file = &small_job(folder.path(), 20)[1];
+    fs::write(folder.path().join("a.ccltrace"), &fs::read(file).unwrap()[..CALLS]).unwrap();
+    let trace = load(folder.path());
+    assert_eq!(trace.caveats(), ["Left out \"a.ccltrace\", which is a copy of another file."]);
+    assert_eq!(report(&trace)["calls"], 40);
+}
+
+#[test]
 fn a_cut_file_gives_its_whole_records() {
     let folder = tempdir().unwrap();
     let file = &small_job(folder.path(), 20)[1];

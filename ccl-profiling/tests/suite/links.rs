@@ -1,5 +1,5 @@
-use crate::report_on;
-use crate::simulator::{MICROSECOND, MILLISECOND, Simulation};
+use crate::simulator::{BYTES, MICROSECOND, MILLISECOND, Simulation};
+use crate::{assert_near, report_on};
 use serde_json::{Value, json};
 
 fn steps(job: &mut Simulation, mut before: impl FnMut(&mut Simulation, usize)) {
@@ -74,4 +74,17 @@ fn one_slow_pair_of_a_ring_is_named() {
         });
     });
     assert_eq!((links(&report), &report["stragglers"]), (json!([["host1", "host2"]]), &json!([])));
+}
+
+#[test]
+fn fused_calls_share_their_time() {
+    let run = |transfer| {
+        report_on(2, 2, |job| {
+            job.transfer = transfer;
+            (0..30).for_each(|_| job.fused(1000));
+        })
+    };
+    let (healthy, slow) = (run(2 * MILLISECOND), run(200 * MILLISECOND));
+    assert_eq!((links(&healthy), links(&slow)), (json!([]), json!([["host0", "host1"]])));
+    assert_near(&healthy["bandwidth"][0]["busbw"], (1000 * BYTES) as f64 / (2 * MILLISECOND) as f64);
 }

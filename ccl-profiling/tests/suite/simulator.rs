@@ -148,6 +148,20 @@ impl Simulation {
         }
     }
 
+    /// Allreduces in the first communicator that travel as one.
+    pub fn fused(&mut self, count: u64) {
+        let first = self.communicators[0].calls;
+        self.communicators[0].calls += count;
+        let end = self.ranks.iter().map(|rank| rank.time).max().unwrap() + self.transfer;
+        for rank in &mut self.ranks {
+            let (start, flags) = (rank.time, Flags::NETWORK | Flags::QUEUED | Flags::FUSED);
+            for sequence in first..first + count {
+                rank.time = start;
+                finish(rank, 0, end, Call { flags, ..record(Collective::Allreduce, sequence) });
+            }
+        }
+    }
+
     /// A message in the first communicator, whose sender waits for nobody.
     pub fn send(&mut self, from: usize, to: usize) {
         let count = self.messages.entry((from, to)).or_default();

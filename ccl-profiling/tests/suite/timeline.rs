@@ -79,5 +79,5 @@ fn a_profile_joins_its_rank_and_another_jobs_is_refused() {
     };
     assert_eq!([process_of("aten::mm"), process_of("gemm")], ["rank 2 (host0, pid 102)", "rank 2, GPU 0"]);
     assert!(merge(999, now).unwrap_err().contains("not of any process"));
-    assert!(merge(102, now / 2).unwrap_err().contains("not taken while this job ran"));
+    assert!(merge(102, now - 600_000 * MILLISECOND).unwrap_err().contains("not taken while this job ran"));
 }

@@ -92,7 +92,7 @@ fn is_current(file: &TraceFile) -> bool {
     current().is_some_and(|current| std::ptr::eq(current, file))
 }
 
-/// Writes as this thread, unless the file is a parent's or the thread is ending.
+/// Writes as this thread, unless the file is a parent's.
 #[inline(always)]
 pub fn write<T>(file: &'static TraceFile, write: impl FnOnce(&mut Writer<'static>) -> T) -> Option<T> {
     thread_local!(static SLOT: RefCell<Slot> = const { RefCell::new(Slot(None)) });
@@ -101,12 +101,18 @@ pub fn write<T>(file: &'static TraceFile, write: impl FnOnce(&mut Writer<'static
         *slot = Slot(None);
         slot.0.insert(Writer::new(file))
     }
+    /// Exit handlers and destructors may make calls after the thread's writer has gone.
+    #[cold]
+    fn write_late<T>(file: &'static TraceFile, write: impl FnOnce(&mut Writer<'static>) -> T) -> Option<T> {
+        is_current(file).then(|| write(&mut Writer::new(file)))
+    }
+    let mut write = Some(write);
     let with_slot = |slot: &RefCell<Slot>| {
         let slot = &mut *slot.try_borrow_mut().ok().filter(|_| is_current(file))?;
-        Some(write(match &mut slot.0 {
+        Some(write.take()?(match &mut slot.0 {
             Some(writer) if std::ptr::eq(writer.file(), file) => writer,
             _ => renew(slot, file),
         }))
     };
-    SLOT.try_with(with_slot).ok()?
+    SLOT.try_with(with_slot).unwrap_or_else(|_| write_late(file, write?))
 }

@@ -29,6 +29,7 @@ fn main() -> Result<()> {
         ("hidden", []) => hidden(&world),
         ("poll", &[slow]) => poll(&world, slow),
         ("pipeline", &[slow]) => pipeline(&world, slow),
+        ("heartbeat", slow) => heartbeat(&world, slow),
         ("siblings", []) => siblings(&world),
         ("overlap", &[slow]) => overlap(&world, slow),
         ("flood", &[calls]) => (0..calls).try_for_each(|_| world.allreduce(&mut [1.0], Op::Sum)),
@@ -139,6 +140,19 @@ fn pipeline(world: &Communicator, slow: usize) -> Result<()> {
         }
     }
     world.barrier()
+}
+
+/// While the main threads train, others listen for rank 0 in a communicator of their own.
+fn heartbeat(world: &Communicator, slow: &[usize]) -> Result<()> {
+    let side = world.split(Some(0), 0)?.expect("it has a colour");
+    let beat = |_| {
+        sleep(if side.rank() == 0 { 20 } else { 0 });
+        side.broadcast(&mut [0u8], 0)
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| (0..30).try_for_each(beat).unwrap());
+        train(world, if slow.is_empty() { 80 } else { 16 }, 64, slow)
+    })
 }
 
 /// Rank 0 aborts a communicator while a call is running in another that shares its links.
