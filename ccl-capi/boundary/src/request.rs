@@ -74,11 +74,11 @@ impl Request {
     /// Buffers that are not NULL must meet the terms of [`Call::from_raw`] until the call has run. Counts that
     /// are not NULL must have an entry for each rank.
     #[inline(always)]
-    pub unsafe fn run(&self, data_type: DataType, op: Op, manner: Manner) -> Result {
+    pub unsafe fn run(&self, data_type: DataType, op: Op, mut manner: Manner) -> Result {
         // SAFETY: These have the same terms.
         unsafe {
             if group::is_open() {
-                return self.add_to_group(data_type, op, manner);
+                return self.add_to_group(data_type, op, &mut manner);
             }
             let communicator = self.comm.visit()?;
             let call = self.call(&communicator, data_type, op, &manner)?;
@@ -92,10 +92,10 @@ impl Request {
     /// # Safety
     /// As for [`run`](Self::run).
     #[inline(never)]
-    unsafe fn add_to_group(&self, data_type: DataType, op: Op, mut manner: Manner) -> Result {
+    unsafe fn add_to_group(&self, data_type: DataType, op: Op, manner: &mut Manner) -> Result {
         group::add(self.comm, manner.ticket.take(), |group, communicator| {
             // SAFETY: This function has the same terms.
-            Ok(group.add(communicator, unsafe { self.call(communicator, data_type, op, &manner) }?)?)
+            Ok(group.add(communicator, unsafe { self.call(communicator, data_type, op, manner) }?)?)
         })
     }
 
