@@ -22,8 +22,10 @@ pub struct Judge<'a> {
     ledger: &'a Ledger<'a>,
     accounts: &'a [Account],
     pub totals: Vec<Spent>,
-    /// The share of each rank's work that the ranks that it keeps waiting don't have. Where cores are short, that share
-    /// of its waits for one is due to its work too.
+    /// By communicator, the time of its rank that has the median share of work.
+    ordinary: Vec<Spent>,
+    /// The share of each rank's work that neither an ordinary rank nor those that it keeps waiting have. Where cores are
+    /// short, that share of its waits for one is due to its work too.
     surpluses: Vec<f64>,
     /// What a nanosecond of charges costs the job. All of them together cost what the rank that waits most waits.
     price: f64,
@@ -35,12 +37,30 @@ impl<'a> Judge<'a> {
         let totals = Vec::from_iter((0..accounts.len()).map(|rank| ledger.total(rank)));
         let waits = || totals.iter().map(|total| total.waiting);
         let (price, window) = (share(waits().fold(0.0, f64::max), waits().sum()), &ledger.trace.window);
+        let ordinary = Vec::from_iter(ledger.trace.communicators.iter().map(|communicator| {
+            let mut all =
+                Vec::from_iter(communicator.members.iter().map(|&it| totals[ledger.trace.members[it].rank]));
+            all.sort_by(|a, b| a.own_share().total_cmp(&b.own_share()));
+            all[(all.len() - 1) / 2]
+        }));
         let surplus = |(account, total): (&Account, &Spent)| {
-            let usual = account.among_victims(|victim| totals[victim].own);
-            Some(1.0 - share(usual, total.own)).filter(|&it| it >= EQUAL_WORK && usual > 0.0).unwrap_or(0.0)
+            let usual = account
+                .among_victims(|victim| totals[victim].own)
+                .max(ordinary[account.main_communicator()].own);
+            Some(1.0 - share(usual, total.own))
+                .filter(|&it| it >= EQUAL_WORK && !account.victims.is_empty())
+                .unwrap_or(0.0)
         };
         let surpluses = accounts.iter().zip(&totals).map(surplus).collect();
-        Self { ledger, accounts, totals, surpluses, price, duration: (window.end - window.start) as f64 }
+        Self {
+            ledger,
+            accounts,
+            totals,
+            ordinary,
+            surpluses,
+            price,
+            duration: (window.end - window.start) as f64,
+        }
     }
 
     /// The nanoseconds that a rank's own lateness has cost the job.
@@ -78,7 +98,7 @@ impl<'a> Judge<'a> {
         (0..self.accounts.len()).filter(|&rank| self.is_notable(self.accounts[rank].passed_on * self.price))
     }
 
-    /// The stragglers, the most costly first. Where ordinary ranks seem late, it also gives those that have too little work.
+    /// The stragglers, the most costly first. Where ordinary ranks seem late, it also gives those with too little work.
     pub fn verdict(&self) -> (Vec<usize>, Vec<usize>) {
         let ranks = 0..self.accounts.len();
         let mut named = Vec::from_iter(ranks.clone().filter(|&rank| self.keeps_others_waiting(rank)));
@@ -88,13 +108,9 @@ impl<'a> Judge<'a> {
             self.is_notable(self.cost(rank)) || self.is_notable(total) && self.cost(rank) >= most / STANDS_OUT
         });
         // A server waits for whichever worker it asks first, and that one is no slower than the others.
-        let (mut usual, suspects) = (HashMap::new(), named.len());
+        let suspects = named.len();
         named.retain(|&rank| {
-            let communicator = self.accounts[rank].main_communicator();
-            self.has_more_work(
-                rank,
-                *usual.entry(communicator).or_insert_with(|| self.usual_work(communicator)),
-            )
+            self.has_more_work(rank, self.ordinary[self.accounts[rank].main_communicator()].own_share())
         });
         let mut idle = Vec::new();
         if named.len() < suspects {
@@ -103,13 +119,6 @@ impl<'a> Judge<'a> {
         }
         named.sort_by(|&a, &b| self.cost(b).total_cmp(&self.cost(a)));
         (named, idle)
-    }
-
-    /// The median share of their time that a communicator's ranks work.
-    fn usual_work(&self, communicator: usize) -> f64 {
-        let trace = self.ledger.trace;
-        let members = trace.communicators[communicator].members.iter();
-        median(members.map(|&member| self.totals[trace.members[member].rank].own_share()))
     }
 
     fn has_more_work(&self, rank: usize, usual_share: f64) -> bool {

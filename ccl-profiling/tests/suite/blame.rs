@@ -82,6 +82,9 @@ fn the_worker_that_a_server_asks_first_is_no_straggler() {
         let report = report_on(4, 1, |job| {
             for _ in 0..50 {
                 job.work(milliseconds(&work));
+                job.ranks[1..]
+                    .iter_mut()
+                    .for_each(|it| it.writer.starved(0, it.time, 2 * MILLISECOND, false));
                 (1..4).for_each(|worker| job.send(worker, 0));
                 (1..4).for_each(|worker| job.send(0, worker));
             }
