@@ -8,8 +8,10 @@ use ccl_core::{DataType, Op, Signature};
 use std::collections::VecDeque;
 use std::ops::Range;
 
-/// Announcing a slice takes as long as moving about 64 KiB.
-const LENT_SLICE_BYTES: usize = 1 << 20;
+/// Announcing a slice takes as long as moving about 64 KiB. But with longer ones than these, what all blocks have
+/// folded leaves the cache before their peers read it.
+const LENT_SLICE_BYTES: usize = 256 << 10;
+const UNSHARED_SLICE_BYTES: usize = 4 << 20;
 
 /// Calls that run in order. Different queues run side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,10 +177,7 @@ impl Packer {
             (strand.first_block, strand.first_word, strand.calls) =
                 (blocks, program.length as u16, taken[index] as u16);
             for call in calls.drain(..taken[index]) {
-                let needs_slots =
-                    !call.may_lend_all || self.header.borrowers.count_ones() < self.header.peers.into();
-                let cut = call
-                    .cut(most_blocks, if needs_slots { self.geometry.slot_bytes } else { LENT_SLICE_BYTES });
+                let cut = call.cut(most_blocks, self.longest_slice(&call));
                 strand.blocks = strand.blocks.max(cut.blocks.into());
                 program.push(cut);
                 call.steps.iter().for_each(|step| self.push_step(&mut program, step));
@@ -188,6 +187,17 @@ impl Packer {
         }
         program.put(0, Header { words: program.length as u16, strands: queues.len() as u8, ..self.header });
         (program.program, blocks.into())
+    }
+
+    /// All peers find the same.
+    fn longest_slice(&self, call: &Call) -> usize {
+        match self.header.peers {
+            1 if call.is_even => UNSHARED_SLICE_BYTES,
+            peers if call.may_lend_all && self.header.borrowers.count_ones() == u32::from(peers) => {
+                LENT_SLICE_BYTES
+            }
+            _ => self.geometry.slot_bytes,
+        }
     }
 
     /// A queue's strand with no calls yet, and the most blocks that it may have.
