@@ -5,7 +5,7 @@ import random
 import shutil
 from collections import Counter
 
-from traced import BUILT, TraceCase, Variables
+from traced import BUILT, Json, TraceCase, Variables
 
 PATTERNS = [
     "allreduce",
@@ -62,7 +62,7 @@ class Links(TrialCase):
             draw, pattern = random.Random(seed), seed % len(PATTERNS)
             hosts = all_hosts[: draw.randint(2, 5)]
             culprit, rate, power = draw.choice(hosts), draw.randint(20, 200), draw.randint(11, 14)
-            reports = []
+            reports: list[Json] = []
             for change in ["true", f"tc qdisc add dev eth0 root tbf rate {rate}mbit burst 8k latency 1s"]:
                 self.folder = self.scratch / f"{seed}-{len(reports)}"
                 culprit.run("sh", "-c", change).success()
