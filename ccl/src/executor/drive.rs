@@ -12,12 +12,15 @@ use std::time::{Duration, Instant};
 /// How long a thread sleeps on one communicator's bell while it also waits for one that has another.
 const SHARED_TICK: Duration = Duration::from_millis(1);
 
+/// How many sweeps a caller makes under one lock, while each gets further.
+const MOST_SWEEPS: usize = 8;
+
 /// When to stop driving, if the calls have not finished by then.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
     Finished,
     Waited(Duration),
-    /// After one sweep, or none if another thread drives.
+    /// After a few sweeps, or none if another thread drives.
     Polled,
     /// Once another thread drives, or the worker is wanted for another communicator.
     Relieved,
@@ -121,7 +124,18 @@ impl Executor {
         let mut state = self.member.lock_after_others();
         let (mut outcome, mut is_patrol_due) = (self.failure(&state).map_or(Ok(false), Err), false);
         if let Some(is_stalled) = is_stalled.filter(|_| outcome.is_ok() && !state.queue.is_empty()) {
-            outcome = state.sweep(self, is_stalled);
+            // Taking the lock again would wait until the last piece's stores had reached its receiver.
+            for turn in 0..if ticket.is_some() { MOST_SWEEPS } else { 1 } {
+                outcome = state.sweep(self, is_stalled && turn == 0);
+                let has_moved = matches!(outcome, Ok(true));
+                outcome = outcome.map(|moved| moved || turn > 0);
+                if !has_moved
+                    || state.queue.tickets.is_finished(ticket)
+                    || self.member.family().common.is_wanted()
+                {
+                    break;
+                }
+            }
             is_patrol_due = state.is_patrol_due();
             self.tracer.tried(matches!(outcome, Ok(true)));
         }

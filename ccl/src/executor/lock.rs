@@ -27,10 +27,16 @@ impl<T> Lock<T> {
     /// For a thread that locks again and again, and would otherwise keep the others out.
     #[inline]
     pub fn lock_after_others(&self) -> Guard<'_, T> {
-        while self.contenders.load(Relaxed) > 0 {
+        while self.is_wanted() {
             yield_now();
         }
         self.lock()
+    }
+
+    /// Whether another thread waits for it.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        self.contenders.load(Relaxed) > 0
     }
 
     #[cold]
