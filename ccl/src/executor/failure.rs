@@ -1,7 +1,7 @@
 //! How a communicator ends, and how a rank that is not waiting learns of it.
 
-use super::watch::{self, Findings};
-use super::{Executor, blame};
+use super::watch::Findings;
+use super::{Executor, blame, faults};
 use crate::Call;
 use ccl_core::{Error, ErrorKind, LogLevel, Result, Signature};
 use ccl_transport::fabric::mpi;
@@ -37,7 +37,7 @@ impl Executor {
         self.roster.failure_within(u64::MAX).map_or(Ok(()), Err)?;
         state.common.links.take_in_all();
         let strays = (0..self.topology.size())
-            .try_for_each(|peer| watch::check_strays(self, &state.common.links, peer));
+            .try_for_each(|peer| faults::check_strays(self, &state.common.links, peer));
         drop(state);
         strays.map_err(|error| self.fail(error))
     }
@@ -60,7 +60,8 @@ impl Executor {
         if job.collective.is_point_to_point() {
             return Ok(());
         }
-        let lost = |how| watch::lost(how, self.rank, format_args!("call {}, {}", number + 1, job.collective));
+        let lost =
+            |how| faults::lost(how, self.rank, format_args!("call {}, {}", number + 1, job.collective));
         let error = self.roster.failure_within(number).or_else(|| self.roster.loss_within(number).map(lost));
         error.map_or(Ok(()), |error| Err(self.fail(error)))
     }
@@ -69,7 +70,7 @@ impl Executor {
     pub fn check_all_present(&self, during: &str, waited: Duration) -> Result<()> {
         self.roster.call_roll(TICK / 2);
         self.status()?;
-        self.roster.loss_within(u64::MAX).map_or(Ok(()), |how| Err(watch::lost(how, self.rank, during)))?;
+        self.roster.loss_within(u64::MAX).map_or(Ok(()), |how| Err(faults::lost(how, self.rank, during)))?;
         if self.timeout().is_some_and(|timeout| waited >= timeout) {
             let message = format_args!("rank {} has waited {waited:.1?} in {during}", self.rank);
             return Err(Error::new(ErrorKind::Timeout, message));
@@ -115,7 +116,7 @@ impl Executor {
                 std::thread::sleep((started.elapsed() / 8).max(Duration::from_micros(50)));
             }
             if let Some(theirs) = roster.activity(peer).call(number).filter(|&theirs| theirs != signature) {
-                return Err(self.fail(watch::calls_differ(number, (self.rank, signature), (peer, theirs))));
+                return Err(self.fail(faults::calls_differ(number, (self.rank, signature), (peer, theirs))));
             }
         }
         Ok(())

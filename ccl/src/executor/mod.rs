@@ -15,6 +15,7 @@ mod crew;
 mod direct;
 mod drive;
 mod failure;
+mod faults;
 mod lock;
 mod operation;
 mod piece;

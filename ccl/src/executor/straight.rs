@@ -139,7 +139,7 @@ impl Recipe {
         );
         self.is_whole = self.steps.len() == plan.tasks.len();
         (self.signature, self.kernels) = (operation.terms.signature, operation.terms.kernels);
-        (self.algorithm, self.bytes) = (operation.terms.algorithm, operation.job.longer_bytes());
+        (self.algorithm, self.bytes) = (operation.terms.algorithm, operation.job.larger_bytes());
         (self.data_type, self.op) = (operation.job.data_type, operation.job.op);
     }
 

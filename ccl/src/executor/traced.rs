@@ -83,11 +83,7 @@ pub fn visit<'a>(awaited: impl Awaited<'a>, until: Until) -> Vec<Visit<'a>> {
 }
 
 impl Job {
-    pub fn longer_bytes(&self) -> usize {
-        self.input.total.max(self.output.total) * self.width
-    }
-
     pub fn facts(&self, algorithm: Algorithm, number: u64) -> Facts {
-        Facts { number, bytes: self.longer_bytes(), algorithm, peer: self.root, tag: self.tag }
+        Facts { number, bytes: self.larger_bytes(), algorithm, peer: self.root, tag: self.tag }
     }
 }

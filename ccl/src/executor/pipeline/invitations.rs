@@ -5,7 +5,7 @@
 //! invited waits to see whether its peers have too: each has sent either an invitation or data, so none waits for ever.
 
 use super::turn::Turn;
-use crate::executor::watch;
+use crate::executor::faults;
 use ccl_core::Result;
 use ccl_core::plan::Task;
 use ccl_transport::{Label, Outflow};
@@ -68,6 +68,6 @@ impl Turn<'_> {
     pub fn write_to_peers(&mut self, task: &Task, at: usize, write: impl FnOnce(&[usize])) -> Result<()> {
         let (flows, places) = (&self.progress.outflows[task.sends.clone()], &mut self.progress.places);
         let outcome = Outflow::write(flows, at * self.operation.job.width, places, self.links, write);
-        outcome.map_err(|peer| watch::given_up(self.executor, self.operation, self.executor.peer_of(peer)))
+        outcome.map_err(|peer| faults::given_up(self.executor, self.operation, self.executor.peer_of(peer)))
     }
 }

@@ -1,7 +1,7 @@
 //! A task's part in lending its source to peers, and in reading what they lend.
 
 use super::turn::{Outcome, Turn};
-use crate::executor::watch;
+use crate::executor::faults;
 use ccl_core::Result;
 use ccl_core::plan::Task;
 use ccl_transport::{Arrival, Label, Outflow};
@@ -36,7 +36,7 @@ impl Turn<'_> {
             self.plan.receives[task.receives.clone()].iter().zip(arrivals).filter(|(_, it)| it.is_mapped());
         let quitter = lenders.map(|(port, _)| port.peer).find(|&peer| self.links.has_given_up(peer));
         quitter.map_or(Ok(()), |peer| {
-            Err(watch::given_up(self.executor, self.operation, self.executor.peer_of(peer)))
+            Err(faults::given_up(self.executor, self.operation, self.executor.peer_of(peer)))
         })
     }
 

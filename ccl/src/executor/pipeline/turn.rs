@@ -5,7 +5,7 @@ use super::invitations::Delivery;
 use super::{END, Progress};
 use crate::executor::operation::{Operation, PerSource};
 use crate::executor::piece::{self, Copies, Piece};
-use crate::executor::{Executor, bundle, watch};
+use crate::executor::{Executor, bundle, faults};
 use crate::reduction::Rule;
 use ccl_core::plan::{Plan, Port, Task};
 use ccl_core::schedule::Place;
@@ -86,7 +86,7 @@ impl Turn<'_> {
                 return self.meet_other(port, label, arrival).map(|()| true);
             }
             if at == 0 && !self.links.is_first(&arrival) {
-                watch::check_strays(self.executor, self.links, self.executor.peer_of(port.peer))?;
+                faults::check_strays(self.executor, self.links, self.executor.peer_of(port.peer))?;
             }
             if arrival.is_written() {
                 self.links.consume(arrival);
@@ -139,7 +139,7 @@ impl Turn<'_> {
         {
             return Ok(());
         }
-        Err(watch::mismatch(
+        Err(faults::mismatch(
             self.operation,
             (self.executor.rank, label.signature),
             (self.executor.peer_of(port.peer), arrival.signature()),
