@@ -73,6 +73,8 @@ fn ranks_point_into_their_neighbours_parts() {
 /// Calls until this rank has read its peer's arena, which a first call may not.
 fn assert_reads_directly(world: &Communicator, buffer: &mut [f32], calls: usize) {
     buffer.fill(1.0);
+    // The peer may not yet have freed an earlier buffer, whose pages would count.
+    world.barrier().unwrap();
     let (before, mut sums) = (resident_kib(), vec![0.0; buffer.len()]);
     (0..calls).for_each(|_| world.allreduce((&*buffer, &mut sums), Op::Sum).unwrap());
     assert!(sums.iter().all(|&sum| sum == 2.0));
