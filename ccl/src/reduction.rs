@@ -3,7 +3,7 @@
 use ccl_core::{Bitwise, DataType, Element, Error, Op, Result, Stage};
 use ccl_device::cpu::{Kernels, Targets};
 use ccl_device::gpu::Scalar;
-use std::ptr::{null_mut, with_exposed_provenance};
+use std::ptr::with_exposed_provenance;
 use std::sync::Arc;
 use std::{fmt, slice};
 
@@ -75,7 +75,7 @@ impl CustomOp {
         bits[..element_bytes].copy_from_slice(scalar);
         let (summed_in, mut factor) = (summed_in(data_type), bits);
         if summed_in != data_type {
-            let to = Targets { main: factor.as_mut_ptr(), mirror: null_mut(), stream: false };
+            let to = Targets::only(factor.as_mut_ptr(), false);
             // SAFETY: each holds one number.
             unsafe { Kernels::best().fold(data_type, Op::Sum, Stage::First).run(&[bits.as_ptr()], to, 1, 1) };
         }

@@ -22,6 +22,12 @@ pub struct Targets {
 }
 
 impl Targets {
+    /// One place, with no mirror.
+    #[inline(always)]
+    pub fn only(main: *mut u8, stream: bool) -> Self {
+        Self { main, mirror: std::ptr::null_mut(), stream }
+    }
+
     /// The same places, without streaming.
     #[inline(always)]
     pub(super) fn cached(self) -> Self {

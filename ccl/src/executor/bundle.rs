@@ -290,9 +290,7 @@ impl Bundle {
 #[inline(always)]
 unsafe fn copy(executor: &Executor, from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: this function has the same terms.
-    unsafe {
-        executor.kernels.copy(from, Targets { main: to, mirror: std::ptr::null_mut(), stream: false }, bytes)
-    }
+    unsafe { executor.kernels.copy(from, Targets::only(to, false), bytes) }
 }
 
 /// The payload of a message, which is valid until it is consumed.

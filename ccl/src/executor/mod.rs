@@ -15,7 +15,7 @@ mod crew;
 mod direct;
 mod drive;
 mod failure;
-mod faults;
+pub mod faults;
 mod lock;
 mod operation;
 mod piece;

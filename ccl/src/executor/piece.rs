@@ -60,10 +60,6 @@ pub fn reserve(
     links.reserve(ports, channel, bytes)
 }
 
-fn only(main: *mut u8, stream: bool) -> Targets {
-    Targets { main, mirror: null_mut(), stream }
-}
-
 /// All of these have the same terms. The sources, the target and the space must each hold the piece. A destination
 /// may be a source, but must not overlap one in part.
 impl Piece<'_> {
@@ -98,10 +94,12 @@ impl Piece<'_> {
         // SAFETY: the caller vouches for the ranges.
         unsafe {
             match fold {
-                Some(fold) if target.is_null() => fold.run(sources, only(staged, false), count, ranks),
+                Some(fold) if target.is_null() => {
+                    fold.run(sources, Targets::only(staged, false), count, ranks)
+                }
                 // The fold's stores would fetch each line of the slot, which costs more than a second pass.
                 Some(fold) if room == Room::Cold && kernels.stages_without_fetching(bytes) => {
-                    fold.run(sources, only(target, false), count, ranks);
+                    fold.run(sources, Targets::only(target, false), count, ranks);
                     kernels.stage(target, staged, bytes);
                 }
                 Some(fold) => {
@@ -131,7 +129,7 @@ impl Piece<'_> {
     pub unsafe fn keep(&self, kernels: Kernels) {
         if self.fold.is_none() && !self.target.is_null() && self.sources[0] != self.target {
             // SAFETY: the caller vouches for the ranges.
-            unsafe { kernels.copy(self.sources[0], only(self.target, self.streams), self.bytes) };
+            unsafe { kernels.copy(self.sources[0], Targets::only(self.target, self.streams), self.bytes) };
         }
     }
 
@@ -143,7 +141,7 @@ impl Piece<'_> {
             // SAFETY: the terms hold for the copies too.
             unsafe {
                 if copies.streams {
-                    kernels.copy(result, only(to, true), self.bytes)
+                    kernels.copy(result, Targets::only(to, true), self.bytes)
                 } else {
                     kernels.stage(result, to, self.bytes)
                 }

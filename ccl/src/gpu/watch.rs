@@ -2,7 +2,7 @@
 //!
 //! The host doesn't see a graph being replayed, so a thread looks at the kernels' status ten times a second.
 
-use crate::executor::Executor;
+use crate::executor::{Executor, faults};
 use ccl_core::{Error, ErrorKind, LogLevel, RankList, Result};
 use ccl_device::gpu::{Cause, Monitor, Report};
 use ccl_transport::{PeerState, TICK, WARN_AFTER};
@@ -98,9 +98,7 @@ impl Watched {
     fn explain(&self, Report { cause, peer, call, signature }: Report) -> Error {
         let rank = self.executor.rank;
         let call = if call == 0 { "a GPU call".into() } else { format!("GPU call {call}") };
-        let lost = |how: String| {
-            Error::new(ErrorKind::PeerLost, format!("{how} while rank {rank} needed it in {call}"))
-        };
+        let lost = |how| faults::lost(how, rank, &call);
         match cause {
             Cause::Mismatch(theirs) if theirs == signature => Error::new(
                 ErrorKind::Mismatch,

@@ -13,7 +13,6 @@ use ccl_core::schedule::Place;
 use ccl_core::{Error, ErrorKind, Op, Result, Stage};
 use ccl_device::cpu::{Kernels, Targets};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
 use std::slice;
 
 /// What a function's slices are aligned to.
@@ -46,10 +45,6 @@ impl Benches {
         let following = self.next.wrapping_add(self.stride);
         std::mem::replace(&mut self.next, following)
     }
-}
-
-fn into(main: *mut u8) -> Targets {
-    Targets { main, mirror: null_mut(), stream: false }
 }
 
 impl Custom<'_> {
@@ -103,7 +98,7 @@ impl Custom<'_> {
         if piece.target != output {
             let narrow = self.kernels().fold(self.job.data_type, Op::Sum, Stage::Last);
             // SAFETY: the caller vouches for both.
-            unsafe { narrow.run(&[piece.target], into(output), self.count, 1) };
+            unsafe { narrow.run(&[piece.target], Targets::only(output, false), self.count, 1) };
         }
     }
 
@@ -119,7 +114,7 @@ impl Custom<'_> {
             if self.job.is_widened() {
                 kernels.fold(self.job.data_type, Op::Sum, Stage::First).run(
                     &[from],
-                    into(bench),
+                    Targets::only(bench, false),
                     self.count,
                     1,
                 );
@@ -129,7 +124,12 @@ impl Custom<'_> {
             let multiply = kernels.fold(self.job.wire_type(), Op::Prod, Stage::Whole);
             for offset in (0..self.count * width).step_by(factors.len()) {
                 let count = (factors.len() / width).min(self.count - offset / width);
-                multiply.run(&[from.add(offset), factors.as_ptr()], into(bench.add(offset)), count, 1);
+                multiply.run(
+                    &[from.add(offset), factors.as_ptr()],
+                    Targets::only(bench.add(offset), false),
+                    count,
+                    1,
+                );
             }
         }
         bench
