@@ -23,7 +23,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 pub fn cpu_model() -> String {
     let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
-    let model = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|model| !model.is_empty());
+    let cpu = system.iter().flat_map(System::cpus).next();
+    let model = cpu.map(|cpu| cpu.brand().trim()).filter(|model| !model.is_empty());
     model.unwrap_or(std::env::consts::ARCH).into()
 }
 

@@ -7,7 +7,6 @@ use crate::interrupt::{SLICE, duration, on_thread};
 use crate::request::Request;
 use ccl::{Error, ErrorKind, Group, Rank};
 use pyo3::prelude::*;
-use smallvec::smallvec;
 use std::process;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -140,7 +139,7 @@ impl Communicator {
         let Self { rank, size, .. } = *this.get();
         this.get().reporting(this.py(), || {
             let arguments = Arguments { collective, send, recv, op, root, tag, send_counts, recv_counts };
-            Self::launch(this, smallvec![Prepared::new(arguments, rank, size)?], wait)
+            Self::launch(this, [Prepared::new(arguments, rank, size)?].into(), wait)
         })
     }
 

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-pub type Calls = SmallVec<[Prepared; 1]>;
+pub type Calls = SmallVec<Prepared, 1>;
 
 /// Gives the caller its results.
 ///

@@ -5,14 +5,14 @@ use crate::element::Element;
 use crate::error::{Result, invalid};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::ptr;
 
 /// An array, or a list with an array for each rank. Where the library can't use them as they lie, a copy stands in.
 #[derive(Default)]
 pub struct Operand {
-    arrays: SmallVec<[Array; 1]>,
+    arrays: SmallVec<Array, 1>,
     is_list: bool,
     /// Its capacity is the copy.
     staging: Option<Vec<u8>>,
@@ -26,9 +26,9 @@ unsafe impl Send for Operand {}
 impl Operand {
     pub fn new(object: &Bound<PyAny>, access: Access) -> Result<Self> {
         let is_list = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
-        let arrays: SmallVec<[Array; 1]> = match is_list {
+        let arrays: SmallVec<Array, 1> = match is_list {
             true => object.try_iter()?.map(|item| Array::new(&item?, access)).collect::<Result<_>>()?,
-            false => smallvec![Array::new(object, access)?],
+            false => [Array::new(object, access)?].into(),
         };
         if let Some(other) = arrays.iter().find(|array| array.element != arrays[0].element) {
             invalid!("the list mixes {} and {}", arrays[0].element, other.element);

@@ -36,7 +36,7 @@ fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
         2 => bytes[span.clone()].repeat(2),
         3 => vec![[0, 1, 2, 0x7f, 0xff][rng.usize(..5)]; span.len()],
         4 => bytes[span.clone()].iter().map(|byte| byte ^ 1 << rng.u8(..8)).collect(),
-        5 => postcard::to_stdvec(&(rng.u64(..) >> rng.u8(..64))).unwrap(),
+        5 => postcard::to_vec(&(rng.u64(..) >> rng.u8(..64))).unwrap(),
         _ => span.clone().map(|_| rng.u8(..)).collect(),
     };
     bytes.splice(span, replacement);

@@ -1,7 +1,7 @@
 //! Secrets, and what is computed from them.
 
 use ccl_core::{Error, Result};
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 /// Stands for a key in public. It reveals nothing of it.

@@ -59,7 +59,7 @@ pub trait Message: Serialize + DeserializeOwned {
     const MOST_BYTES: usize = 4 << 10;
 
     fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("messages are plain data")
+        postcard::to_vec(self).expect("messages are plain data")
     }
 
     fn decode(bytes: &[u8]) -> io::Result<Self> {

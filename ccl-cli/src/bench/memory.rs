@@ -41,7 +41,7 @@ impl Gpu {
 pub fn check_fits(bytes: usize, buffers: usize) -> Result<()> {
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     // It is 0 where the system doesn't say.
-    let installed = System::new_with_specifics(memory).total_memory();
+    let installed = System::new_with_specifics(memory)?.total_memory();
     ensure!(
         bytes.checked_mul(buffers).is_some_and(|needed| needed as u64 <= installed || installed == 0),
         "--maxbytes is {bytes}, but {buffers} such buffers don't fit in this host's {} MiB",

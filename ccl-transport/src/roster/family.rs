@@ -40,7 +40,7 @@ impl Family {
     pub fn call_roll(&self, period: Duration) {
         let (last, now) = (&self.lobby.header().roll_called_ms, clock_ms());
         let is_due = |then: u64| (now.abs_diff(then) >= period.as_millis() as u64).then_some(now);
-        if last.fetch_update(Relaxed, Relaxed, is_due).is_err() {
+        if last.try_update(Relaxed, Relaxed, is_due).is_err() {
             return;
         }
         for &peer in self.neighbours.iter().filter(|&&peer| peer != self.rank) {

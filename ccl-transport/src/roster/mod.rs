@@ -95,7 +95,7 @@ impl Roster {
         let after = |last: u16| {
             Some(least.max(usize::from(last) + 1)).filter(|&it| it < Channel::CONTEXTS).map(|it| it as u16)
         };
-        self.family.own().last_context.fetch_update(Relaxed, Relaxed, after).ok().and_then(after)
+        self.family.own().last_context.try_update(Relaxed, Relaxed, after).ok().and_then(after)
     }
 
     /// The roster of a communicator of `members` on the same links. Each of them must have taken `context` for it.

@@ -69,7 +69,7 @@ impl Board {
     /// Returns whether it found any part to do.
     fn help(&self) -> bool {
         let mut has_helped = false;
-        while let Ok(left) = self.unclaimed.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1)) {
+        while let Ok(left) = self.unclaimed.try_update(Acquire, Relaxed, |left| left.checked_sub(1)) {
             // SAFETY: `share` keeps the task alive until this part has ended.
             unsafe { (*self.task.load(Relaxed).cast::<Task>())(left - 1) };
             self.unfinished.fetch_sub(1, Release); // Pairs with the acquire in `share`.

@@ -12,7 +12,7 @@ pub struct Lock<T> {
     contenders: AtomicUsize,
 }
 
-pub type Guard<'a, T> = SpinMutexGuard<'a, T>;
+pub type Guard<'a, T> = SpinMutexGuard<'a, T, spin::relax::Yield>;
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {

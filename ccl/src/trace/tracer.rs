@@ -129,7 +129,7 @@ impl Tracer {
         let Facts { mut number, peer, tag, .. } = facts;
         let (is_on_gpu, message) = (entry.is_on_gpu(), entry.message().map(|direction| (direction, peer)));
         if is_on_gpu || tag != 0 {
-            number = self.count((Some(tag).filter(|_| !is_on_gpu), message));
+            number = self.count(((!is_on_gpu).then_some(tag), message));
         }
         let transports = match &self.seat {
             Some(seat) if !is_on_gpu && message.is_none() => seat.transports,

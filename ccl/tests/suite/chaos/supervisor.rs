@@ -101,7 +101,7 @@ impl Supervisor<'_> {
 
     fn order(&mut self, pid: Pid, order: Order) {
         self.ledger.note_order(pid, order);
-        self.running[&pid].send(&postcard::to_stdvec(&order).unwrap()).unwrap();
+        self.running[&pid].send(&postcard::to_vec(&order).unwrap()).unwrap();
     }
 
     fn start(&mut self, id: &UniqueId, team: &Team, rank: Rank) {

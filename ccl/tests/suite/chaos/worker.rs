@@ -180,7 +180,7 @@ impl<'a> Worker<'a> {
 
     fn report(&self, event: Event) {
         let report = Report { pid: std::process::id() as _, time: self.plan.started.elapsed(), event };
-        self.plan.outbox.send(&postcard::to_stdvec(&report).unwrap()).unwrap();
+        self.plan.outbox.send(&postcard::to_vec(&report).unwrap()).unwrap();
     }
 }
 
