@@ -29,7 +29,8 @@ pub struct Driver {
     pub executables: Table<Graph>,
     /// The GPU that each was loaded on.
     pub modules: Table<usize>,
-    pub functions: Table<usize>,
+    /// The GPU, and which kernel.
+    pub functions: Table<(usize, usize)>,
 }
 
 pub struct Device {
@@ -79,7 +80,7 @@ impl Driver {
         };
         Ok(Self {
             devices: (0..count).map(device).collect(),
-            memory: Memory::new()?,
+            memory: Memory::new(setting("SIMULATED_CUDA_PAGEABLE", 0)? != 0)?,
             streams,
             events: Table::new(),
             captures: Table::new(),

@@ -1,11 +1,11 @@
 //! A CUDA driver for tests. Found as `libcuda.so.1` on the library path, it runs the real back end with no GPU.
 //!
-//! It has the functions that the back end calls, and one kernel: the product's source, compiled for the CPU with a
+//! It has the functions that the back end calls, and its kernels: the product's source, compiled for the CPU with a
 //! thread for each block. So it shows faults in the use of the driver and in the protocol between blocks. It can't
 //! show races between the threads of a block, a missing fence, or a launch that is too large to run all at once.
 //!
 //! `SIMULATED_CUDA_DEVICES` is the number of GPUs (1), and `SIMULATED_CUDA_PROCESSORS` that of each one's
-//! multiprocessors (8).
+//! multiprocessors (8). With `SIMULATED_CUDA_PAGEABLE=1` they reach all of the host's memory too, as some real ones do.
 
 mod address_space;
 mod api;

@@ -36,13 +36,16 @@ pub struct Export {
 pub struct Memory {
     space: AddressSpace,
     allocations: BTreeMap<usize, Allocation>,
+    /// Whether GPUs can reach the host's ordinary memory.
+    reaches_host: bool,
     /// Pairs of a GPU and another whose memory it can reach.
     pub peer_access: BTreeSet<(usize, usize)>,
 }
 
 impl Memory {
-    pub fn new() -> Result<Self> {
+    pub fn new(reaches_host: bool) -> Result<Self> {
         Ok(Self {
+            reaches_host,
             space: AddressSpace::reserve()?,
             allocations: BTreeMap::new(),
             peer_access: BTreeSet::new(),
@@ -103,11 +106,12 @@ impl Memory {
     }
 
     pub fn can_reach(&self, device: usize, address: usize) -> bool {
-        self.holding(address, 1).is_some_and(|found| {
-            found.kind == Kind::Host
-                || found.device == device
-                || self.peer_access.contains(&(device, found.device))
-        })
+        self.reaches_host && !is_on_device(address)
+            || self.holding(address, 1).is_some_and(|found| {
+                found.kind == Kind::Host
+                    || found.device == device
+                    || self.peer_access.contains(&(device, found.device))
+            })
     }
 
     /// The backing of one side of a copy, which is the host's memory or lies within one allocation.

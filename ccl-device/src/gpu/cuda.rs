@@ -1,6 +1,6 @@
 //! NVIDIA's GPUs, through the driver's library, which is loaded when first needed.
 
-use super::driver::{Description, Driver, Kind};
+use super::driver::{Description, Driver, Kernel, Kind};
 use super::layout::{Program, THREADS};
 use ccl_core::{Error, ErrorKind, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
@@ -10,7 +10,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-const PTX: &str = concat!(include_str!("kernel/collective.ptx"), "\0");
+const PTX: &str = concat!(include_str!("kernel/kernels.ptx"), "\0");
 
 /// Calls a driver function. With `-> _` among the arguments, it passes a pointer there and returns what is written.
 macro_rules! cuda {
@@ -68,7 +68,7 @@ pub fn open(ordinal: usize) -> Result<Arc<Cuda>> {
 pub struct Cuda {
     description: Description,
     context: usize,
-    kernel: usize,
+    kernels: [usize; 2],
 }
 
 impl Cuda {
@@ -86,12 +86,13 @@ impl Cuda {
                     as usize,
             };
             let context = cuda!(cuDevicePrimaryCtxRetain(-> _, device))? as usize;
-            let gpu = Self { description, context, kernel: 0 };
-            let kernel = gpu.within(|| {
+            let gpu = Self { description, context, kernels: [0; _] };
+            let kernels = gpu.within(|| {
                 let module = cuda!(cuModuleLoadData(-> _, PTX.as_ptr().cast()))?;
-                cuda!(cuModuleGetFunction(-> _, module, c"run_program".as_ptr()))
+                let find = |name: &CStr| cuda!(cuModuleGetFunction(-> _, module, name.as_ptr()));
+                Ok([find(c"run_program")? as usize, find(c"run_relay")? as usize])
             })?;
-            Ok(Self { kernel: kernel as usize, ..gpu })
+            Ok(Self { kernels, ..gpu })
         }
     }
 
@@ -180,9 +181,10 @@ impl Driver for Cuda {
         within!(self, cuMemsetD8Async(memory as _, 0, bytes, stream as _))
     }
 
-    unsafe fn launch(&self, stream: usize, program: &Program, blocks: usize) -> Result<()> {
+    unsafe fn launch(&self, stream: usize, kernel: Kernel, program: &Program, blocks: usize) -> Result<()> {
         let mut parameters = [program.as_ptr().cast_mut().cast()];
-        let (kernel, blocks, parameters) = (self.kernel as _, blocks as u32, parameters.as_mut_ptr());
+        let (kernel, blocks, parameters) =
+            (self.kernels[kernel as usize] as _, blocks as u32, parameters.as_mut_ptr());
         within!(
             self,
             cuLaunchKernel(kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream as _, parameters, null_mut())

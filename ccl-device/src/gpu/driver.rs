@@ -29,6 +29,13 @@ pub enum Kind {
     Graph,
 }
 
+/// The functions in `kernel/`.
+#[derive(Clone, Copy)]
+pub enum Kernel {
+    Collective,
+    Relay,
+}
+
 /// Handles are plain words. The unsafe methods need each to be live and of the right kind, and memory to be as
 /// long as they say until the stream has done the work.
 pub trait Driver: Send + Sync {
@@ -49,7 +56,7 @@ pub trait Driver: Send + Sync {
 
     unsafe fn copy(&self, stream: usize, to: usize, from: usize, bytes: usize) -> Result<()>;
     unsafe fn clear(&self, stream: usize, memory: usize, bytes: usize) -> Result<()>;
-    unsafe fn launch(&self, stream: usize, program: &Program, blocks: usize) -> Result<()>;
+    unsafe fn launch(&self, stream: usize, kernel: Kernel, program: &Program, blocks: usize) -> Result<()>;
     unsafe fn record(&self, stream: usize, event: usize) -> Result<()>;
     unsafe fn follow(&self, stream: usize, event: usize) -> Result<()>;
     unsafe fn wait_for_stream(&self, stream: usize) -> Result<()>;

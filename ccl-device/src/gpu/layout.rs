@@ -1,7 +1,7 @@
 //! What the host and the kernel share. `kernel/layout.h` has the same declarations.
 //!
 //! A program is a [`Header`], its [`Strand`]s, and then each strand's [`Call`]s. A call is followed by its
-//! [`Step`]s, and a step by a word for each of its sources.
+//! [`Step`]s, and a step by a word for each of its sources and for each of its [windows](Step::windows).
 
 use bytemuck::{Pod, Zeroable};
 use ccl_core::Op;
@@ -33,6 +33,8 @@ pub struct Header {
     pub mailboxes: [u64; MAX_PEERS],
     /// The address of the [`Status`].
     pub status: u64,
+    /// The address of the [`Stamps`], if any call has a label.
+    pub stamps: u64,
     pub ports_offset: u32,
     pub slots_offset: u32,
     pub slot_bytes: u32,
@@ -43,9 +45,7 @@ pub struct Header {
     pub strands: u8,
     /// Whether fences must reach beyond this process's use of this GPU.
     pub everywhere: u8,
-    /// The peers that see memory at the same addresses as this one, and so can read its buffers, as bits.
-    pub borrowers: u8,
-    pub padding: [u8; 5],
+    pub padding: [u8; 6],
 }
 
 /// Calls that run one after another, on blocks of their own.
@@ -72,6 +72,8 @@ pub struct Call {
     pub slices: u64,
     /// Its bits for [`PREMUL`], and its address for [`PREMUL_AT`].
     pub scalar: u64,
+    /// What its stamp carries, or 0 for no stamp.
+    pub label: u64,
     pub slice_bytes: u32,
     pub blocks: u8,
     pub steps: u8,
@@ -92,7 +94,9 @@ pub struct Step {
     /// The peers that get the result, and those of them that read it where it lies, as bits.
     pub sends: u8,
     pub lends: u8,
-    pub padding: [u8; 4],
+    /// Those of the latter that see it in a window. Each has a word that says how far from its mailbox that is.
+    pub windows: u8,
+    pub padding: [u8; 3],
 }
 
 /// Host memory through which running kernels and the host talk.
@@ -109,4 +113,52 @@ pub struct Status {
     pub theirs: [AtomicU64; 2],
     /// For each block in a long wait, the awaited flag above one more than the awaited peer.
     pub waiting: [AtomicU64; MAX_BLOCKS],
+}
+
+/// A ring in host memory with an entry for each labelled call. An entry has the label, the start and the end, each in
+/// two lines: 32 bits under the entry's number plus one.
+pub type Stamps = [[AtomicU64; 8]; 16384];
+
+/// The blocks of the relay's kernel, and the orders that each can be given ahead.
+pub const DESKS: usize = 8;
+pub const ORDERS: usize = 64;
+
+/// It starts the argument of the relay's kernel, and is followed by a part of a letter.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Envelope {
+    /// The addresses of the [`Hatch`], and of a word of device memory for each desk.
+    pub hatch: u64,
+    pub counters: u64,
+    /// Which letter it is, and which part of that.
+    pub serial: u32,
+    pub index: u32,
+    /// The length of the argument.
+    pub words: u16,
+    pub is_last: u16,
+    pub padding: [u16; 2],
+}
+
+/// Host memory through which the relay's kernel and the host talk. What each side writes has cache lines of its own.
+#[repr(C)]
+pub struct Hatch {
+    pub stop: AtomicU64,
+    after_stop: [u64; 15],
+    pub has_overlapped: AtomicU64,
+    /// Once `letter` is the running kernel's argument: the orders that its first desk has had, under a 1.
+    pub posted: AtomicU64,
+    pub letter: [AtomicU64; size_of::<Program>() / 8],
+    padding: [u64; 10],
+    pub desks: [Desk; DESKS],
+}
+
+/// One block's ring of orders. Both counts wrap at 32 bits.
+#[repr(C)]
+pub struct Desk {
+    pub issued: AtomicU64,
+    before_done: [u64; 15],
+    pub done: AtomicU64,
+    after_done: [u64; 15],
+    /// Where to, where from, and how many bytes. With none, the block ends.
+    pub orders: [[AtomicU64; 3]; ORDERS],
 }

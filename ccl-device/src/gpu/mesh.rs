@@ -3,7 +3,7 @@
 //! Each peer has a *mailbox* in its GPU's memory, with a port and slots for each peer on each *channel*. A block
 //! of the kernel uses one channel. Collectives have some channels, and messages the others.
 
-use super::driver::Kind;
+use super::driver::{Kernel, Kind};
 use super::layout::{DEPTH, Header, MAILBOX_BYTES, MAX_PEERS, PORT_BYTES, Status};
 use super::program::Packer;
 use super::{Call, Device, Event, Export, Memory, Owned, Queue, StreamHandle};
@@ -82,13 +82,13 @@ impl Mesh {
             peers: geometry.peers as u8,
             ..Header::zeroed()
         };
-        let mut mailboxes = Vec::new();
+        let (mut mailboxes, mut borrowers) = (Vec::new(), 0);
         for (peer, export) in exports.iter().enumerate() {
             let (mailbox, is_here) = device.import(export)?;
             assert_eq!(mailbox.bytes(), geometry.mailbox_bytes());
             header.mailboxes[peer] = mailbox.address() as u64;
             header.everywhere |= u8::from(!is_here);
-            header.borrowers |= u8::from(is_here) << peer;
+            borrowers |= u8::from(is_here) << peer;
             mailboxes.push(mailbox);
         }
         let status = device.own(Kind::HostMemory, device.0.allocate_on_host(size_of::<Status>())?);
@@ -96,7 +96,7 @@ impl Mesh {
         unsafe { (status.handle as *mut Status).write_bytes(0, 1) };
         header.status = status.handle as u64;
         let latest = || device.event(false).map(|event| Latest { event, place: None });
-        let (packer, monitor) = (Packer { header, geometry }, Arc::new(Monitor(status)));
+        let (packer, monitor) = (Packer { header, geometry, borrowers }, Arc::new(Monitor(status)));
         Ok(Self { packer, latest: [latest()?, latest()?], monitor, _mailboxes: mailboxes })
     }
 
@@ -131,7 +131,7 @@ impl Mesh {
             }
             while !queues.is_empty() {
                 let (program, blocks) = self.packer.pack(&mut queues);
-                driver.launch(stream.0, &program, blocks)?;
+                driver.launch(stream.0, Kernel::Collective, &program, blocks)?;
                 queues.retain(|(_, calls)| !calls.is_empty());
             }
             driver.record(stream.0, event.handle)?;

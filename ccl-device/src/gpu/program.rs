@@ -125,6 +125,7 @@ impl Call {
         };
         layout::Call {
             scalar,
+            label: 0,
             kind: signature_words(&self.steps[0])[1],
             slices: slices as u64,
             slice_bytes: slice_bytes as u32,
@@ -144,6 +145,8 @@ fn signature_words(step: &Step) -> [u64; 2] {
 pub struct Packer {
     pub header: Header,
     pub geometry: Geometry,
+    /// The peers that see memory at the same addresses as this one, and so can read its buffers, as bits.
+    pub borrowers: u8,
 }
 
 impl Packer {
@@ -193,9 +196,7 @@ impl Packer {
     fn longest_slice(&self, call: &Call) -> usize {
         match self.header.peers {
             1 if call.is_even => UNSHARED_SLICE_BYTES,
-            peers if call.may_lend_all && self.header.borrowers.count_ones() == u32::from(peers) => {
-                LENT_SLICE_BYTES
-            }
+            peers if call.may_lend_all && self.borrowers.count_ones() == u32::from(peers) => LENT_SLICE_BYTES,
             _ => self.geometry.slot_bytes,
         }
     }
@@ -223,7 +224,8 @@ impl Packer {
             sources: step.sources.len() as u8,
             folds: step.folds.into(),
             sends: step.sends,
-            lends: if step.may_lend { step.sends & self.header.borrowers } else { 0 },
+            lends: if step.may_lend { step.sends & self.borrowers } else { 0 },
+            windows: 0,
             padding: [0; _],
         });
         for source in &step.sources {

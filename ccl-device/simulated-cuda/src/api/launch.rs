@@ -1,4 +1,4 @@
-//! Loading and launching the kernel.
+//! Loading and launching the kernels.
 
 use super::{put, require};
 use crate::driver::in_context;
@@ -13,7 +13,7 @@ export! {
         require(!image.is_null())?;
         // SAFETY: PTX is a string.
         let ptx = unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy();
-        if !ptx.contains(&format!(".entry {}(", kernel::NAME.to_string_lossy())) {
+        if !kernel::NAMES.iter().all(|name| ptx.contains(&format!(".entry {}(", name.to_string_lossy()))) {
             return Err(CUDA_ERROR_INVALID_PTX);
         }
         // SAFETY: the caller gives a place for the result.
@@ -25,11 +25,10 @@ export! {
         let device = *driver.modules.get(module as usize)?;
         require(!name.is_null())?;
         // SAFETY: the name is a string.
-        if unsafe { CStr::from_ptr(name) } != kernel::NAME {
-            return Err(CUDA_ERROR_NOT_FOUND);
-        }
+        let name = unsafe { CStr::from_ptr(name) };
+        let kernel = kernel::NAMES.iter().position(|&known| known == name).ok_or(CUDA_ERROR_NOT_FOUND)?;
         // SAFETY: the caller gives a place for the result.
-        unsafe { put(function, driver.functions.insert(device) as CUfunction) }
+        unsafe { put(function, driver.functions.insert((device, kernel)) as CUfunction) }
     }
 
     fn cuLaunchKernel(
@@ -47,14 +46,15 @@ export! {
     ) {
         let (mut driver, device) = in_context()?;
         let stream = driver.find_stream(device, stream)?;
-        if *driver.functions.get(function as usize)? != device || driver.streams.get(stream)?.device != device {
+        let (home, kernel) = *driver.functions.get(function as usize)?;
+        if home != device || driver.streams.get(stream)?.device != device {
             return Err(CUDA_ERROR_INVALID_HANDLE);
         }
         require(blocks > 0 && threads == kernel::THREADS && [blocks_y, blocks_z, threads_y, threads_z] == [1; 4])?;
         require(!arguments.is_null() && extra.is_null())?;
         let can_reach = |address| driver.memory.can_reach(device, address);
         // SAFETY: the caller gives a pointer to each of the kernel's arguments, of which it has one.
-        let launch = unsafe { Launch::new(arguments.read().cast(), blocks, can_reach) }?;
+        let launch = unsafe { Launch::new(kernel, arguments.read().cast(), blocks, can_reach) }?;
         driver.submit(stream, Work::Kernel(launch))
     }
 }

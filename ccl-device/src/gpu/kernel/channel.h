@@ -12,6 +12,8 @@ typedef struct {
   // How many messages each peer is known to have released. It spares a send a look at the mailbox.
   u32 released[MAX_PEERS];
   u32 has_borrowed;
+  // The current call's entry among the stamps.
+  u32 stamp;
   // The current call's, for a pre-multiplied sum.
   u64 scalar;
   // The checked lines of the current step's messages.

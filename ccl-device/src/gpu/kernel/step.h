@@ -3,13 +3,17 @@
 // A payload travels in one of three ways, as on the host:
 // - inline, in lines that each carry a flag, so that it needs no fence: the low-latency protocol;
 // - in a slot of the receiver's mailbox, announced by the head after a fence: the bandwidth protocol;
-// - lent, where the receiver can address the sender's memory: the head says where to read it.
+// - lent, where the receiver can address the sender's memory, as a thread or through a window: the head says
+//   where to read it.
 
 // Inline payloads without their flags: one for each source, of which the block's own is free for the result.
 SHARED Pack unpacked[MAX_PEERS][INLINE_BYTES / sizeof(Pack)];
 
 INLINE const u64* sources_of(const Step* step) { return (const u64*)(step + 1); }
-INLINE const Step* step_after(const Step* step) { return (const Step*)(sources_of(step) + step->sources); }
+INLINE const u64* windows_of(const Step* step) { return sources_of(step) + step->sources; }
+INLINE const Step* step_after(const Step* step) {
+  return (const Step*)(windows_of(step) + __builtin_popcount(step->windows));
+}
 
 // A source is one more than a peer's index, or else an address.
 INLINE int is_peer(u64 source) { return source - 1 < MAX_PEERS; }
@@ -47,22 +51,30 @@ INLINE void receive(u32 source, u32 peer, u32 bytes) {
       ((Word*)unpacked[peer])[word] = data;
     } else if (item >= SCALAR_LINE) {
       ((Word*)&move.scalars[source])[item - SCALAR_LINE] = data;
-    } else if (item >= ADDRESS_LINE) {
-      const u64 own_place = (u64)(is_inline ? (const u8*)unpacked[peer] : slot_of(peer, HEADER->own, message));
-      const int is_lent = !is_inline && HEADER->borrowers >> peer & 1;
-      ((Word*)&move.sources[source])[item - ADDRESS_LINE] = is_lent ? data : (u32)(own_place >> 32 * (item - ADDRESS_LINE));
-      if (is_lent) channel.has_borrowed = 1;
-      if (!is_inline) fence(HEADER->everywhere);  // Pairs with the fence in `send`.
-    } else if (data != channel.head[item]) {
+    } else if (item == ADDRESS_LINE && is_inline) {
+      move.sources[source] = (const u8*)unpacked[peer];
+    } else if (item == ADDRESS_LINE) {
+      const u64 distance = line(await_line(&cell->head[item + 1], message + 1, peer), data);
+      move.sources[source] = (const u8*)(HEADER->mailboxes[HEADER->own] + distance);
+      if (move.sources[source] != slot_of(peer, HEADER->own, message)) channel.has_borrowed = 1;
+      fence(HEADER->everywhere);  // Pairs with the fence in `send`.
+    } else if (item < CHECKED_LINES && data != channel.head[item]) {
       give_up(MISMATCH, peer);
     }
   }
 }
 
-INLINE void send(u32 peer, const u8* result, u32 bytes, int is_lent) {
+// How far from its mailbox `peer` will find a long payload. Processes see the same memory at different addresses.
+INLINE u64 distance_for(u32 peer, const Step* step, const u8* result, u64 offset) {
+  if (step->windows >> peer & 1) return windows_of(step)[__builtin_popcount(step->windows & ((1 << peer) - 1))] + offset;
+  if (step->lends >> peer & 1) return (u64)result - HEADER->mailboxes[peer];
+  return (u64)slot_of(HEADER->own, peer, channel.counters[SENT + peer]) - HEADER->mailboxes[peer];
+}
+
+INLINE void send(u32 peer, const Step* step, const u8* result, u64 offset, u32 bytes) {
   const u32 message = channel.counters[SENT + peer], is_inline = bytes <= INLINE_BYTES;
   Cell* const cell = &port_of(HEADER->own, peer)->cells[message % DEPTH];
-  const u64 address = (u64)(is_lent ? result : slot_of(HEADER->own, peer, message));
+  const u64 distance = is_inline ? 0 : distance_for(peer, step, result, offset);
   // Once in 2^30 messages every line of each cell is written, so that no old flag can pass for a new one.
   const u32 words = (message / DEPTH) % ((1 << 30) / DEPTH) == 1 ? INLINE_BYTES / 4 : is_inline ? (bytes + 3) / 4 : 0;
   EACH(item, HEAD_LINES + words) {
@@ -73,7 +85,7 @@ INLINE void send(u32 peer, const u8* result, u32 bytes, int is_lent) {
     }
     if (!is_inline) fence(HEADER->everywhere);  // With the barrier before it, it covers the whole block's writes.
     const u32 data = item < CHECKED_LINES ? channel.head[item]
-                     : item < SCALAR_LINE ? (u32)(address >> 32 * (item - ADDRESS_LINE))
+                     : item < SCALAR_LINE ? (u32)(distance >> 32 * (item - ADDRESS_LINE))
                                           : (u32)(channel.scalar >> 32 * (item - SCALAR_LINE));
     store_word(&cell->head[item], line(message + 1, data));
   }
@@ -96,7 +108,7 @@ INLINE int run_step(const Call* call, const Step* step, u64 offset, u32 bytes) {
                            : step->folds || (!is_inline && is_peer(sources_of(step)[0])) ? move.destinations[0]
                                                                                          : move.sources[0];
   ROLLED for (u32 peers = step->sends; peers; peers &= peers - 1) {
-    send(__builtin_ctz(peers), result, bytes, step->lends >> __builtin_ctz(peers) & 1);
+    send(__builtin_ctz(peers), step, result, offset, bytes);
   }
   EACH(source, step->sources) {
     const u32 peer = (u32)sources_of(step)[source] - 1;

@@ -1,21 +1,8 @@
-// The one kernel: it runs a program of calls, each a list of steps.
+// The kernel for GPUs that reach each other's memory. It runs a program of calls, each a list of steps.
 //
 // A call's data is cut into slices, which are dealt out to the blocks. A block takes each of its slices through
 // all steps in order, and talks only to the block with the same channel on each peer, so blocks never wait for
 // each other. All that changes from launch to launch is counted in device memory, so a graph can replay it.
-
-#include "platform.h"
-
-#include "layout.h"
-#include "numbers.h"
-
-#include "channel.h"
-#include "move.h"
-
-#include "step.h"
-
-// Set in a counter in device memory while a block has it.
-#define TAKEN ((u64)1 << 32)
 
 INLINE int uses_counter(const Strand* strand, u32 counter) {
   return (strand->sends << SENT | strand->receives << RECEIVED | strand->is_collective << CALLS) >> counter & 1;
@@ -83,7 +70,11 @@ KERNEL void run_program(const Program launched) {
 
   const Call* call = (const Call*)&program.words[strand->first_word];
   ROLLED for (u32 index = 0; index < strand->calls && may_go_on; index++) {
+    // The first block has the most slices, so its times stand for the call's.
+    const int is_stamped = call->label && position == 0 && thread_index() == 0;
+    if (is_stamped) channel.stamp = stamp_start(call->label);
     if (position < call->blocks) may_go_on = run_call(call, position);
+    if (is_stamped) stamp_end(channel.stamp, !may_go_on);
     const Step* step = (const Step*)(call + 1);
     ROLLED for (u32 skipped = 0; skipped < call->steps; skipped++) step = step_after(step);
     call = (const Call*)step;
