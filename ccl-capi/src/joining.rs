@@ -8,9 +8,6 @@ use ccl_boundary::config::Options;
 use ccl_boundary::{Failure, Handle, Join, Out, Result, arguments, group};
 use std::ffi::{c_int, c_void};
 
-/// As many ranks as one host can have.
-const MOST_IN_PROCESS: usize = 1024;
-
 /// `onecclUniqueId`: a [`UniqueId`], then zeros.
 #[repr(C)]
 pub struct PaddedId([u8; UNIQUE_ID_BYTES]);
@@ -44,9 +41,7 @@ unsafe extern "C" fn onecclCommInitAll(comms: Out<Handle>, ndev: c_int, devices:
         Ok(Join::with_id(None, id, rank, size, Options::default())?.on(device as c_int))
     };
     // SAFETY: Each list is NULL or has `ndev` elements.
-    guard("onecclCommInitAll", || unsafe {
-        ccl_boundary::join_all(comms, ("ndev", ndev), MOST_IN_PROCESS, devices, prepare)
-    })
+    guard("onecclCommInitAll", || unsafe { ccl_boundary::join_all(comms, ("ndev", ndev), devices, prepare) })
 }
 
 #[unsafe(no_mangle)]

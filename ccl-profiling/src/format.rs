@@ -110,8 +110,8 @@ bitflags::bitflags! {
         const SHARED_MEMORY = 1;
         /// It has a peer beyond the network.
         const NETWORK = 1 << 1;
-        /// It was put on a GPU's stream, and its times are those of enqueueing.
-        const ENQUEUED = 1 << 2;
+        /// A GPU ran it, and gave its times.
+        const ON_GPU = 1 << 2;
         /// It was part of a group, or was started without waiting.
         const QUEUED = 1 << 3;
         /// It travelled in one message with others.

@@ -40,7 +40,7 @@ impl Meetings {
                 _ => None,
             };
             let next = numbers.len() as u32;
-            *numbers.entry((member.communicator, ends, kind.flags.contains(Flags::ENQUEUED))).or_insert(next)
+            *numbers.entry((member.communicator, ends, kind.flags.contains(Flags::ON_GPU))).or_insert(next)
         }));
         let mut keys = Vec::from_iter(trace.calls.iter().zip(0..).map(|(call, index)| {
             // Messages are counted for each tag, and no file holds so many that the low half is not enough.

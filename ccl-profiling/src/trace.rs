@@ -164,7 +164,7 @@ impl Kind {
 
     /// Whether its times are those of a call that ran to its end.
     pub fn is_complete(&self) -> bool {
-        !self.flags.intersects(Flags::ENQUEUED | Flags::FAILED | Flags::UNFINISHED)
+        !self.flags.intersects(Flags::FAILED | Flags::UNFINISHED)
     }
 }
 
@@ -205,7 +205,7 @@ impl Trace {
     /// What carried a kind's data, such as `shm` or `shm+tcp`.
     pub(crate) fn transport(&self, kind: &Kind) -> String {
         let network = self.members[kind.member].about.network.as_deref().unwrap_or("network");
-        let ways = [(Flags::ENQUEUED, "gpu"), (Flags::SHARED_MEMORY, "shm"), (Flags::NETWORK, network)];
+        let ways = [(Flags::ON_GPU, "gpu"), (Flags::SHARED_MEMORY, "shm"), (Flags::NETWORK, network)];
         let used = Vec::from_iter(ways.into_iter().filter(|way| kind.flags.contains(way.0)).map(|way| way.1));
         if used.is_empty() { "none".into() } else { used.join("+") }
     }

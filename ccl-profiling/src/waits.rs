@@ -20,7 +20,7 @@ impl<'a> Waits<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         let (mut causes, mut arrivals) = (Vec::from_iter(0..trace.calls.len() as u32), Vec::new());
         for meeting in trace.meetings.iter() {
-            if meeting.len() > 1 && !trace.kind_of(meeting[0]).flags.contains(Flags::ENQUEUED) {
+            if meeting.len() > 1 {
                 in_order_of_arrival(trace, meeting, &mut arrivals);
                 let source = meeting.iter().copied().find(|&call| trace.is_source(call));
                 for &call in meeting {

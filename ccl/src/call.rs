@@ -63,6 +63,8 @@ pub(crate) enum Lengths {
     InPlace(usize),
     /// As `Trusted`, but the input and the output are lists of this many addresses.
     Listed(usize, usize),
+    /// As `Trusted`, but it is a piece of a call with this count, which ranks compare in place of its own.
+    PieceOf(usize),
 }
 
 impl<'a> Call<'a> {

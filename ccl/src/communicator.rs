@@ -2,7 +2,7 @@
 
 use crate::Call;
 use crate::executor::{Executor, Lease, worker};
-use crate::gpu::{self, Attachment, Batch, Device, StreamHandle};
+use crate::gpu::{Attachment, Batch, Device, StreamHandle};
 use crate::log::Log;
 use crate::trace::Joining;
 use ccl_core::{Error, ErrorKind, LogLevel, MAX_RANKS, Rank, Result, Settings, Topology};
@@ -48,7 +48,7 @@ impl Communicator {
     }
 
     /// [`join_with`](Self::join_with), as a rank that can also [`enqueue`](Self::enqueue) calls on `device`.
-    /// All ranks must join this way, on one host, and there may be at most [`gpu::MAX_RANKS`].
+    /// All ranks must join this way.
     pub fn join_on(
         device: &Device,
         id: &UniqueId,
@@ -82,26 +82,20 @@ impl Communicator {
         settings: &Settings,
         interrupt: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Self> {
-        Self::check_place(device, rank, size)?;
+        Self::check_place(rank, size)?;
         worker::check_cpus(&settings.work)?;
-        let mut settings = settings.clone();
-        // GPUs have no network to be tried on.
-        settings.network.isolates_ranks &= device.is_none();
-        let settings = &settings;
         let log = Arc::new(Log::open(settings, rank)?);
         let warnings = log.clone();
         let warn = Arc::new(move |line: String| warnings.write(LogLevel::Warn, line));
         let membership = ccl_transport::join(id, rank, size, settings, &Hooks { warn, interrupt })?;
         let mut executor = Executor::new(membership, rank, settings, log)?;
         executor.start_tracing(joining);
-        let executor = Arc::new(executor);
-        let attach = |device| Attachment::new(&executor, device).map_err(|error| executor.fail(error));
-        Ok(Self::around(executor.clone(), device.map(attach).transpose()?))
+        Self::around(executor.into()).attached_to(device)
     }
 
-    pub(crate) fn around(executor: Arc<Executor>, gpu: Option<Attachment>) -> Self {
+    pub(crate) fn around(executor: Arc<Executor>) -> Self {
         Self {
-            gpu,
+            gpu: None,
             lease: Arc::new(Lease::new(executor.clone())),
             executor,
             former_ranks: Vec::new(),
@@ -110,18 +104,26 @@ impl Communicator {
         }
     }
 
+    /// All ranks call it together, right after joining.
+    pub(crate) fn attached_to(mut self, device: Option<&Device>) -> Result<Self> {
+        let attach = |device| Attachment::new(&self, device).map_err(|error| self.executor.fail(error));
+        self.gpu = device.map(attach).transpose()?;
+        Ok(self)
+    }
+
     /// Fails as joining would for a rank or size that cannot be.
-    pub fn check_place(device: Option<&Device>, rank: Rank, size: usize) -> Result<()> {
-        check_size(size, device)?;
+    pub fn check_place(rank: Rank, size: usize) -> Result<()> {
+        check_size(size)?;
         if rank >= size {
             return Err(Error::argument(format_args!("rank is {rank}, but the ranks are 0 to {}", size - 1)));
         }
         Ok(())
     }
 
-    /// Joins another communicator with this one's settings, and on its GPU.
+    /// Joins another communicator with this one's settings.
     pub(crate) fn join_alike(
         &self,
+        device: Option<&Device>,
         id: &UniqueId,
         rank: Rank,
         size: usize,
@@ -131,7 +133,7 @@ impl Communicator {
         settings.timeout = self.executor.timeout();
         let interrupt = || self.check_wanted().and_then(|()| interrupt.map_or(Ok(()), |check| check()));
         let joining = Joining::now(Some(&self.executor.tracer));
-        Self::join_from(joining, self.device(), id, (rank, size), &settings, Some(&interrupt))
+        Self::join_from(joining, device, id, (rank, size), &settings, Some(&interrupt))
     }
 
     /// Joins the other processes that `ccl run`, mpirun, torchrun or srun started. Each time that all call it,
@@ -195,7 +197,7 @@ impl Communicator {
     ///
     /// It is how a rank that only sent, such as the root of a broadcast, learns that a receiver disagreed.
     pub fn status(&self) -> Result<()> {
-        self.gpu.iter().for_each(Attachment::collect_report);
+        self.gpu.iter().for_each(Attachment::collect_failure);
         self.executor.status()
     }
 
@@ -205,7 +207,7 @@ impl Communicator {
     /// If this rank's last collective had a root, it may have heard from nobody in it. It then also waits, for at
     /// most a second, to compare that call with the other ranks'.
     pub fn finish(&self) -> Result<()> {
-        self.gpu.iter().try_for_each(Attachment::wait).map_err(|error| self.executor.fail(error))?;
+        self.gpu.iter().try_for_each(Attachment::finish).map_err(|error| self.executor.fail(error))?;
         self.executor.wait_for_all()?;
         self.executor.compare_last_call()?;
         self.status()
@@ -215,6 +217,7 @@ impl Communicator {
     /// and for communicators that are made from this one. With `None` a call waits for as long as its peers live.
     pub fn set_timeout(&self, timeout: Option<Duration>) {
         self.executor.set_timeout(timeout);
+        self.gpu.iter().for_each(|gpu| gpu.set_timeout(timeout));
     }
 
     /// Ends the communicator, from any thread and without waiting for other ranks. Its calls that wait fail, on the
@@ -290,8 +293,8 @@ impl Communicator {
     }
 }
 
-pub(crate) fn check_size(size: usize, device: Option<&Device>) -> Result<()> {
-    check_range(size, if device.is_some() { gpu::MAX_RANKS } else { MAX_RANKS })
+pub(crate) fn check_size(size: usize) -> Result<()> {
+    check_range(size, MAX_RANKS)
 }
 
 fn check_range(size: usize, most: usize) -> Result<()> {

@@ -73,7 +73,7 @@ impl Communicator {
                 self.size()
             )));
         }
-        check_size(size, self.device())?;
+        check_size(size)?;
         let mut step = Move::start(self, &[])?;
         let everyone = Vec::from_iter(0..self.size());
         let check = |step: &Move| match everyone
@@ -202,7 +202,7 @@ impl<'a> Move<'a> {
                 check(this)
             }
         };
-        let mut candidate = self.old.join_alike(id, rank, size, Some(&|| go_on(self)))?;
+        let mut candidate = self.old.join_alike(self.old.device(), id, rank, size, Some(&|| go_on(self)))?;
         candidate.former_ranks = members.to_vec();
         let mark = candidate.executor.roster.mark();
         self.candidates.push(candidate);

@@ -1,6 +1,7 @@
 //! Dividing a communicator's ranks among new ones.
 
 use crate::Communicator;
+use crate::gpu::Device;
 use crate::trace::Joining;
 use bytemuck::{Pod, Zeroable};
 use ccl_core::{Error, ErrorKind, Rank, Result};
@@ -55,7 +56,7 @@ impl Communicator {
     /// # Ok::<(), ccl::Error>(())
     /// ```
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
-        self.split_into(color, key, false)
+        self.split_into(color, key, false, self.device())
     }
 
     /// [`split`](Self::split), into children that use this communicator's connections, shared memory and threads.
@@ -65,8 +66,9 @@ impl Communicator {
     /// Those that share fail together: after an error, [`abort`](Self::abort), [`shrink`](Self::shrink) or
     /// [`grow`](Self::grow) in one of them, all of them fail on that rank, and on the ranks that need it.
     ///
-    /// The child is independent, as after `split`, if one of its ranks calls that instead, if it is on a GPU, and
-    /// once the 8191 numbers are used up that tell apart those that share. A split takes one, or a few.
+    /// The child is independent, as after `split`, if one of its ranks calls that instead, and once the 8191
+    /// numbers are used up that tell apart those that share. A split takes one, or a few. On a GPU each child has
+    /// memory and a thread of its own all the same.
     ///
     /// ```
     /// use ccl::{Communicator, Op};
@@ -83,10 +85,26 @@ impl Communicator {
     /// # Ok::<(), ccl::Error>(())
     /// ```
     pub fn split_shared(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
-        self.split_into(color, key, self.device().is_none())
+        self.split_into(color, key, true, self.device())
     }
 
-    fn split_into(&self, color: Option<u32>, key: i32, shares: bool) -> Result<Option<Self>> {
+    /// A communicator of the same ranks that can also [`enqueue`](Self::enqueue) calls on `device`. All ranks must call
+    /// it. It shares with this one, as after [`split_shared`](Self::split_shared).
+    pub fn on_device(&self, device: &Device) -> Result<Self> {
+        self.duplicate(Some(device))
+    }
+
+    pub(crate) fn duplicate(&self, device: Option<&Device>) -> Result<Self> {
+        Ok(self.split_into(Some(0), 0, true, device)?.expect("every rank has a colour"))
+    }
+
+    fn split_into(
+        &self,
+        color: Option<u32>,
+        key: i32,
+        shares: bool,
+        device: Option<&Device>,
+    ) -> Result<Option<Self>> {
         self.executor.check_failure()?;
         let joining = Joining::now(Some(&self.executor.tracer));
         // A rank with no colour takes one too, which keeps its numbers in step with the others'.
@@ -101,14 +119,14 @@ impl Communicator {
         if offers.values().any(|offers| *offers.start() == 0) {
             let id = self.exchange_ids(members[0], context == Some(0))?;
             if context == Some(0) {
-                return self.join_child(&UniqueId::from_bytes(&id)?, &members).map(Some);
+                return self.join_child(device, &UniqueId::from_bytes(&id)?, &members).map(Some);
             }
         }
         let Some(context) = context else { return Ok(None) };
         let mut executor =
             self.executor.share(context, &members).map_err(|error| self.executor.fail(error))?;
         executor.start_tracing(joining);
-        Ok(Some(Self::around(executor.into(), None)))
+        Self::around(executor.into()).attached_to(device).map(Some)
     }
 
     /// Every rank's choice, once the ranks of each colour offer the same context, or one of them offers none.
@@ -145,7 +163,7 @@ impl Communicator {
         Ok(self.executor.gather_all(offered_id.map_err(|error| self.executor.fail(error))?)?[maker])
     }
 
-    fn join_child(&self, id: &UniqueId, members: &[Rank]) -> Result<Self> {
+    fn join_child(&self, device: Option<&Device>, id: &UniqueId, members: &[Rank]) -> Result<Self> {
         let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let troubled_since = Cell::new(None);
         let check = || {
@@ -155,7 +173,7 @@ impl Communicator {
             troubled_since.set(Some(since));
             if since.elapsed() < GRACE { Ok(()) } else { Err(error) }
         };
-        self.join_alike(id, rank, members.len(), Some(&check)).map_err(|error| {
+        self.join_alike(device, id, rank, members.len(), Some(&check)).map_err(|error| {
             // The child knows ranks by its own numbers, and may have seen only one that gave up.
             let cause = self.trouble_among(members).filter(|_| error.kind() == ErrorKind::PeerLost);
             self.executor.fail(cause.unwrap_or(error))

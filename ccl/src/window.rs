@@ -117,8 +117,8 @@ fn exchange(
     (own, mut wanting): (&Location, Vec<Address>),
     (mailbox, mut missing): (Option<Mailbox>, Vec<Location>),
 ) -> Result<Vec<Arc<Mapping>>> {
-    let (mut mappings, started) = (Vec::new(), Instant::now());
-    loop {
+    let mut mappings = Vec::new();
+    keep_trying(executor, || {
         while let Some(address) = wanting.last()
             && courier::deliver(own, address)?
         {
@@ -132,12 +132,19 @@ fn exchange(
             missing.retain(|it| it.card != card);
             mappings.push(mapping);
         }
-        if wanting.is_empty() && missing.is_empty() {
-            return Ok(mappings);
-        }
+        Ok(wanting.is_empty() && missing.is_empty())
+    })?;
+    Ok(mappings)
+}
+
+/// Repeats a step of registering until it is done, or a rank has gone.
+pub(crate) fn keep_trying(executor: &Executor, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !is_done()? {
         executor.check_all_present("the registering of a window", started.elapsed())?;
         std::thread::sleep(Duration::from_micros(200).max(started.elapsed() / 16).min(ccl_transport::TICK));
     }
+    Ok(())
 }
 
 impl<T: Element> Window<'_, T> {

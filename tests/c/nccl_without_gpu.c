@@ -70,8 +70,6 @@ static void groups_nest(void) {
 
 static void what_is_not_implemented(void) {
     MISSING(ncclCommRevoke, comm, NCCL_REVOKE_DEFAULT);
-    MISSING(ncclCommWindowRegister, comm, NULL, 0, NULL, NCCL_WIN_DEFAULT);
-    MISSING(ncclCommWindowDeregister, comm, NULL);
     MISSING(ncclDevCommCreate, comm, NULL, NULL);
     MISSING(ncclDevCommDestroy, comm, NULL);
 }

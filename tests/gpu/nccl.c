@@ -67,6 +67,7 @@ typedef struct {
     int number;
     ncclComm_t comm;
     cudaStream_t stream;
+    ncclWindow_t windows[2];
     int32_t *in, *out, host[RANKS * COUNT];
 } Rank;
 
@@ -195,6 +196,35 @@ static void calls_that_do_nothing(Rank *r) {
     OK(ncclCommDeregister(r->comm, handle));
 }
 
+/* In two parts, of which the second starts at an odd place. */
+static void register_input(Rank *r) {
+    enum { FIRST = COUNT + 1 };
+    OK(ncclCommWindowRegister(r->comm, r->in, 4 * FIRST, &r->windows[0], NCCL_WIN_COLL_SYMMETRIC));
+    OK(ncclCommWindowRegister(r->comm, r->in + FIRST, BYTES - 4 * FIRST, &r->windows[1], NCCL_WIN_DEFAULT));
+}
+
+static void deregister_input(Rank *r) {
+    OK(ncclCommWindowDeregister(r->comm, r->windows[0]));
+    OK(ncclCommWindowDeregister(r->comm, r->windows[1]));
+    FAILS(ncclCommWindowDeregister(r->comm, r->windows[1]), ncclInvalidArgument, "has been ended");
+    FAILS(ncclCommWindowRegister(r->comm, r->in, BYTES + 1, r->windows, 0), ncclInvalidArgument, "the memory has");
+    FAILS(ncclCommWindowRegister(r->comm, r->in, BYTES, r->windows, 2), ncclInvalidArgument, "flags is 2");
+}
+
+/* The child works although its parent has been destroyed. */
+static void split_with_sharing(Rank *r) {
+    ncclComm_t parent, child;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.splitShare = 1;
+    OK(ncclCommSplit(r->comm, 0, -r->number, &parent, &config));
+    OK(ncclCommSplit(parent, 0, r->number, &child, NULL));
+    OK(ncclCommDestroy(parent));
+    OK(ncclCommSplit(child, NCCL_SPLIT_NOCOLOR, 0, &(ncclComm_t){NULL}, NULL));
+    OK(ncclAllReduce(r->in, r->out, COUNT, ncclInt32, ncclSum, child, r->stream));
+    EXPECT(r, COUNT, sum(i));
+    OK(ncclCommDestroy(child));
+}
+
 /* Ranks 2 and 0, in that order. */
 static void split_pair(Rank *r, ncclComm_t *pair) {
     await(ncclCommSplit(r->comm, r->number == 1 ? NCCL_SPLIT_NOCOLOR : 7, -r->number, pair, NULL), &r->comm);
@@ -267,6 +297,10 @@ static void *play_rank(void *rank) {
     collectives(r);
     queue_ring(r);
     check_ring(r);
+    register_input(r);
+    collectives(r);
+    deregister_input(r);
+    split_with_sharing(r);
     split_pair(r, &pair);
     if (pair) queue_on_pair(r, pair), check_pair(r);
     shrink(r, NCCL_SHRINK_DEFAULT);
@@ -311,8 +345,10 @@ static void drive_all_ranks(void) {
     EACH_RANK check_place(r->comm, r->number, RANKS, r);
     GROUP_OF_EACH_RANK(OK(ncclAllReduce(r->in, r->out, COUNT, ncclInt32, ncclSum, r->comm, r->stream)));
     EACH_RANK EXPECT(r, COUNT, sum(i));
+    GROUP_OF_EACH_RANK(register_input(r));
     GROUP_OF_EACH_RANK(queue_ring(r));
     EACH_RANK check_ring(r);
+    EACH_RANK deregister_input(r);
     GROUP_OF_EACH_RANK(split_pair(r, &pairs[r->number]));
     GROUP_OF_EACH_RANK(if (r->number != 1) queue_on_pair(r, pairs[r->number]));
     EACH_RANK if (r->number != 1) check_pair(r);

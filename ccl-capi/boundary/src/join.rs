@@ -45,7 +45,7 @@ impl Join {
         size: usize,
         options: Options,
     ) -> Result<Self> {
-        Communicator::check_place(device.as_ref(), rank, size)?;
+        Communicator::check_place(rank, size)?;
         let mut settings = ccl::settings_from_env()?;
         settings.timeout = options.timeout.unwrap_or(settings.timeout);
         let make = Box::new(move |handle| {

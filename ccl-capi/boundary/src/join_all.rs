@@ -5,6 +5,9 @@ use crate::{Failure, Handle, Join, Out, Result};
 use ccl::{Rank, UniqueId};
 use std::ffi::c_int;
 
+/// As many ranks as one host can have.
+const MOST: usize = 1024;
+
 /// Fills `comms` with the ranks of a new communicator, or with NULL. `prepare` takes the id, a rank, the size and that
 /// rank's device, which without `devices` is its number.
 ///
@@ -13,13 +16,12 @@ use std::ffi::c_int;
 pub unsafe fn join_all(
     comms: Out<Handle>,
     (count_name, count): (&str, c_int),
-    most: usize,
     devices: *const c_int,
     prepare: impl Fn(UniqueId, Rank, usize, usize) -> Result<Join>,
 ) -> Result {
     let size = natural(count_name, count)?;
-    if !(1..=most).contains(&size) {
-        return Err(Failure::argument(format_args!("{count_name} is {size}, but must be 1 to {most}")));
+    if !(1..=MOST).contains(&size) {
+        return Err(Failure::argument(format_args!("{count_name} is {size}, but must be 1 to {MOST}")));
     }
     // SAFETY: The caller vouches for the length.
     let give = |rank, handle| unsafe { comms.element(rank) }.write("comms", handle).map(drop);

@@ -91,10 +91,13 @@ typedef struct {
     unsigned magic, version;
     /** 1 by default. With 0, joining, splitting, shrinking and finalising return ncclInProgress. */
     int blocking;
-    /* The rest are ignored. */
+    /* Ignored. */
     int cgaClusterSize, minCTAs, maxCTAs;
     const char *netName;
-    int splitShare, trafficClass;
+    /** With 1, a split from this communicator, or into it, shares connections. Those that share fail together. */
+    int splitShare;
+    /* The rest are ignored. */
+    int trafficClass;
     const char *commName;
     int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
 } ncclConfig_t;
@@ -137,7 +140,7 @@ const char *ncclGetLastError(ncclComm_t comm);
 /** @}
  * @name Communicators
  *
- * A communicator has 1 to 8 ranks on one host, which may share GPUs.
+ * A communicator has 1 to 4096 ranks, which may share GPUs.
  * @{ */
 
 /** Makes the id of one new communicator. One rank calls it, and passes the id to the others by any private means. */
@@ -205,13 +208,26 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device);
  * @name Memory
  * @{ */
 
-/** Ordinary memory on the calling thread's current GPU. */
+/** Memory on the calling thread's current GPU, which a window can open to other ranks. It takes a multiple of 2 MiB. */
 ncclResult_t ncclMemAlloc(void **memory, size_t bytes);
 ncclResult_t ncclMemFree(void *memory);
 
 /** Hints that a buffer will be used often, or no longer. They change nothing. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void **handle);
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle);
+
+typedef struct ncclWindow_vidmem *ncclWindow_t;
+#define NCCL_WIN_DEFAULT 0
+#define NCCL_WIN_COLL_SYMMETRIC 1
+#define NCCL_WIN_REQUIRED_ALIGNMENT 4096
+
+/** Opens a buffer of each rank to the others. All ranks must call it, and it waits for them, or at the end of a group
+ * that does. Buffers may have any length and alignment. Only those from ncclMemAlloc() are then read where they lie. */
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags);
+
+/** Waits for this rank's calls outside graphs, and ends its window. From then on, no rank that still has the window
+ * may use its buffer in a call, and no graph that did may be replayed. */
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
 
 /** @}
  * @name Collectives
@@ -311,14 +327,6 @@ ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 /** Not implemented: stopping a communicator's calls, and keeping it. */
 #define NCCL_REVOKE_DEFAULT 0
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags);
-
-/** Not implemented: opens a buffer of each rank to the others. */
-typedef struct ncclWindow_vidmem *ncclWindow_t;
-#define NCCL_WIN_DEFAULT 0
-#define NCCL_WIN_COLL_SYMMETRIC 1
-#define NCCL_WIN_REQUIRED_ALIGNMENT 4096
-ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags);
-ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
 
 /** Not implemented: communicators for use inside GPU kernels. */
 struct ncclDevComm;

@@ -1,6 +1,7 @@
 //! Querying and ending communicators.
 
 use crate::codes::{Status, guard};
+use crate::windows::WINDOWS;
 use ccl::Communicator;
 use ccl_boundary::{Handle, Out, Result};
 use std::ffi::c_int;
@@ -12,15 +13,21 @@ extern "C" fn ncclCommFinalize(comm: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommDestroy(comm: Handle) -> Status {
-    unless_null("ncclCommDestroy", comm, || comm.destroy())
+    unless_null("ncclCommDestroy", comm, || destroy(comm))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommAbort(comm: Handle) -> Status {
     unless_null("ncclCommAbort", comm, || {
         comm.abort()?;
-        comm.destroy()
+        destroy(comm)
     })
+}
+
+fn destroy(comm: Handle) -> Result {
+    let outcome = comm.destroy();
+    WINDOWS.sweep(comm);
+    outcome
 }
 
 /// Programs end the NULL that a split gave them like any other communicator.

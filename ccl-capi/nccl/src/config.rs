@@ -4,11 +4,20 @@ use ccl_boundary::Result;
 use ccl_boundary::config::{self, Head, Options};
 use std::ffi::c_int;
 
-/// The start of `ncclConfig_t`. Its other options only tune.
+/// The start of every `ncclConfig_t`.
 #[repr(C)]
 pub struct Config {
     pub head: Head,
     pub blocking: c_int,
+}
+
+/// The start of one from 2.18 on. Its other options only tune.
+#[repr(C)]
+pub struct SharingConfig {
+    start: [usize; 2],
+    blocking_and_blocks: [c_int; 4],
+    network: usize,
+    pub split_share: c_int,
 }
 
 /// The start of `ncclSimInfo_t`.
@@ -22,9 +31,19 @@ impl Config {
     /// # Safety
     /// `config` is NULL, or points to a `usize` and is valid for as many bytes as that says.
     pub unsafe fn read(config: *const Self) -> Result<Options> {
+        const INITIALIZER: &str = "NCCL_CONFIG_INITIALIZER";
         // SAFETY: Any bits are valid for a `Config`, and the caller vouches for the pointer.
-        let config = unsafe { config::read(config, size_of::<Self>().., "NCCL_CONFIG_INITIALIZER") }?;
-        config.map_or(Ok(Options::default()), |config| Options::new(config.blocking))
+        let Some(start) = unsafe { config::read(config, size_of::<Self>().., INITIALIZER) }? else {
+            return Ok(Options::default());
+        };
+        let mut options = Options::new(start.blocking)?;
+        if start.head.size >= size_of::<SharingConfig>() {
+            // SAFETY: The same holds for this structure, and the config is as long.
+            let shares = unsafe { config.cast::<SharingConfig>().read_unaligned() }.split_share;
+            config::check_switch("splitShare", shares)?;
+            options.is_shared = (shares != config::UNDEFINED).then_some(shares != 0);
+        }
+        Ok(options)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Checks the header's constants and layouts against the code's, by having the C compiler assert each.
 
 use crate::codes::{self, Status};
-use crate::config::{Config, SimInfo};
+use crate::config::{Config, SharingConfig, SimInfo};
 use crate::joining::{Id, SHRINK_ABORT, SHRINK_DEFAULT};
 use ccl::DataType;
 use ccl_boundary::arguments::NO_COLOR;
@@ -30,6 +30,7 @@ fn constants() {
         ("NCCL_SPLIT_NOCOLOR", NO_COLOR),
         ("NCCL_SHRINK_DEFAULT", SHRINK_DEFAULT),
         ("NCCL_SHRINK_ABORT", SHRINK_ABORT),
+        ("NCCL_WIN_COLL_SYMMETRIC", crate::windows::COLL_SYMMETRIC),
         ("ncclScalarDevice", operations::SCALAR_DEVICE),
         ("ncclScalarHostImmediate", operations::SCALAR_HOST_IMMEDIATE),
     ]);
@@ -42,6 +43,7 @@ fn layouts() {
         ("sizeof(ncclUniqueId)", size_of::<Id>()),
         ("offsetof(ncclConfig_t, magic)", offset_of!(Head, magic)),
         ("offsetof(ncclConfig_t, blocking)", offset_of!(Config, blocking)),
+        ("offsetof(ncclConfig_t, splitShare)", offset_of!(SharingConfig, split_share)),
         ("sizeof(ncclSimInfo_t)", size_of::<SimInfo>()),
         ("offsetof(ncclSimInfo_t, estimatedTime)", offset_of!(SimInfo, estimated_time)),
     ]);

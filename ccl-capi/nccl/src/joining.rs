@@ -3,7 +3,7 @@
 use crate::codes::{Status, guard};
 use crate::config::Config;
 use ccl::UniqueId;
-use ccl::gpu::{self, Device};
+use ccl::gpu::Device;
 use ccl_boundary::arguments::{self, natural};
 use ccl_boundary::config::Options;
 use ccl_boundary::{Failure, Handle, Join, Out, Result, group};
@@ -46,7 +46,7 @@ unsafe extern "C" fn ncclCommInitRankConfig(
     }
 }
 
-/// All ranks pass the same ids, and the first is enough for one host.
+/// All ranks pass the same ids, and the first is enough.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ncclCommInitRankScalable(
     comm: Out<Handle>,
@@ -116,9 +116,7 @@ unsafe extern "C" fn ncclCommInitAll(comms: Out<Handle>, count: c_int, devices: 
         Join::with_id(Some(Device::open(ordinal)?), id, rank, size, Options::default())
     };
     // SAFETY: Each list is NULL or has `count` elements.
-    guard("ncclCommInitAll", || unsafe {
-        ccl_boundary::join_all(comms, ("count", count), gpu::MAX_RANKS, devices, prepare)
-    })
+    guard("ncclCommInitAll", || unsafe { ccl_boundary::join_all(comms, ("count", count), devices, prepare) })
 }
 
 /// Checks the arguments before any peer is involved, and leaves NULL in `comm` if it fails.

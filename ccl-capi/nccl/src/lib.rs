@@ -14,3 +14,4 @@ mod library;
 mod memory;
 mod not_implemented;
 mod operations;
+mod windows;

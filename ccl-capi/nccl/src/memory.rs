@@ -1,4 +1,4 @@
-//! Allocating and registering buffers. Calls treat all GPU memory alike, so neither makes them faster.
+//! Allocating buffers, and registering them on one rank, which changes nothing.
 
 use crate::codes::{Status, guard};
 use ccl::gpu::{Device, Memory};
@@ -6,21 +6,30 @@ use ccl_boundary::{Failure, Handle, Out};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// What `ncclMemAlloc` has given out, by address.
-fn allocations() -> MutexGuard<'static, BTreeMap<usize, Memory>> {
-    static ALLOCATIONS: Mutex<BTreeMap<usize, Memory>> = Mutex::new(BTreeMap::new());
+fn allocations() -> MutexGuard<'static, BTreeMap<usize, Arc<Memory>>> {
+    static ALLOCATIONS: Mutex<BTreeMap<usize, Arc<Memory>>> = Mutex::new(BTreeMap::new());
     ALLOCATIONS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The memory that `address` lies in, and how far.
+pub fn allocation_of(address: *const u8) -> Option<(Arc<Memory>, usize)> {
+    let allocations = allocations();
+    let (start, memory) = allocations.range(..=address.addr()).next_back()?;
+    Some(address.addr() - start)
+        .filter(|&offset| offset < memory.bytes())
+        .map(|offset| (memory.clone(), offset))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclMemAlloc(mut memory: Out<*mut u8>, bytes: usize) -> Status {
     guard("ncclMemAlloc", || {
         let address = memory.write("memory", null_mut())?;
-        let memory = Device::current()?.allocate(bytes)?;
+        let memory = Device::current()?.allocate_shareable(bytes)?;
         *address = memory.address();
-        allocations().insert(address.addr(), memory);
+        allocations().insert(address.addr(), Arc::new(memory));
         Ok(())
     })
 }

@@ -8,8 +8,6 @@ type Pointer = *mut c_void;
 
 ccl_boundary::not_implemented! {
     ncclCommRevoke(Handle, c_int);
-    ncclCommWindowRegister(Handle, Pointer, usize, Pointer, c_int);
-    ncclCommWindowDeregister(Handle, Pointer);
     ncclDevCommCreate(Handle, Pointer, Pointer);
     ncclDevCommDestroy(Handle, Pointer);
 }

@@ -155,11 +155,6 @@ impl Arguments {
             "--nthreads makes {ranks} ranks, but the most is {}",
             ccl::MAX_RANKS
         );
-        ensure!(
-            self.device != DeviceKind::Cuda || ranks <= ccl::gpu::MAX_RANKS,
-            "there are {ranks} ranks, but the most with --device cuda is {}",
-            ccl::gpu::MAX_RANKS
-        );
         if let Choice::One(root) = self.root {
             ensure!(root < ranks, "--root is {root}, but the ranks are 0 to {}", ranks - 1);
         }

@@ -6,6 +6,8 @@
 
 use crate::Result;
 use cudarc::driver::sys::CUresult::*;
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 
 /// Far from where Linux puts anything, and unlike any number in a kernel's argument.
@@ -13,7 +15,7 @@ const DEVICE: usize = 0x4d << 40;
 const LENGTH: usize = 1 << 40;
 const BACKING: usize = DEVICE + LENGTH;
 /// A multiple of every page size.
-const GRANULE: usize = 64 << 10;
+pub const GRANULE: usize = 64 << 10;
 const ALIGNMENT: usize = 256;
 
 pub fn is_on_device(address: usize) -> bool {
@@ -29,8 +31,9 @@ pub struct AddressSpace {
     used: usize,
 }
 
-/// A System V segment in the backing. It lasts until the last process that has it attached lets go or dies.
+/// A System V segment or a file in the backing. It lasts until the last process that has it lets go or dies.
 pub struct Segment {
+    /// Negative for a file.
     pub id: i32,
     /// The device address of the bytes that were asked for, which are the segment's last.
     pub address: usize,
@@ -60,17 +63,39 @@ impl AddressSpace {
 
     /// `bytes` must be what the segment was created with.
     pub fn attach(&mut self, id: i32, bytes: usize) -> Result<Segment> {
-        let (start, length) = (BACKING + self.used, bytes.next_multiple_of(GRANULE));
-        if length >= LENGTH - self.used {
-            return Err(CUDA_ERROR_OUT_OF_MEMORY);
-        }
+        let length = bytes.next_multiple_of(GRANULE);
+        let start = backing_of(self.take(length)?);
         // SAFETY: it replaces a part of the reservation that has never been used.
         if unsafe { libc::shmat(id, start as _, libc::SHM_REMAP) } as usize != start {
             return Err(CUDA_ERROR_MAP_FAILED);
         }
-        self.used += length + GRANULE;
         let address = start - LENGTH + length - bytes.next_multiple_of(ALIGNMENT);
         Ok(Segment { id, address, start, length })
+    }
+
+    /// The device address of a range that has never been used.
+    pub fn take(&mut self, length: usize) -> Result<usize> {
+        if length >= LENGTH - self.used {
+            return Err(CUDA_ERROR_OUT_OF_MEMORY);
+        }
+        let address = DEVICE + self.used;
+        self.used += length + GRANULE;
+        Ok(address)
+    }
+}
+
+impl Segment {
+    /// # Safety
+    /// The range must have been [taken](AddressSpace::take), and have no segment.
+    pub unsafe fn of_file(file: &File, address: usize, length: usize) -> Result<Self> {
+        let (start, access) = (backing_of(address), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the caller vouches for the range.
+        let mapped = unsafe {
+            libc::mmap(start as _, length, access, libc::MAP_SHARED | libc::MAP_FIXED, file.as_raw_fd(), 0)
+        };
+        (mapped as usize == start)
+            .then(|| Self { id: -1, address, start, length })
+            .ok_or(CUDA_ERROR_MAP_FAILED)
     }
 }
 

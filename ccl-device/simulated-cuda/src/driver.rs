@@ -62,7 +62,7 @@ pub fn in_context() -> Result<(MutexGuard<'static, Driver>, usize)> {
     Ok((driver()?, CONTEXTS.with_borrow(|stack| stack.last().copied()).ok_or(CUDA_ERROR_INVALID_CONTEXT)?))
 }
 
-fn setting(name: &str, default: usize) -> Result<usize> {
+pub fn setting(name: &str, default: usize) -> Result<usize> {
     env::var(name).map_or(Ok(default), |value| value.parse().or(Err(CUDA_ERROR_INVALID_VALUE)))
 }
 

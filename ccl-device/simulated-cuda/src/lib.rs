@@ -6,6 +6,7 @@
 //!
 //! `SIMULATED_CUDA_DEVICES` is the number of GPUs (1), and `SIMULATED_CUDA_PROCESSORS` that of each one's
 //! multiprocessors (8). With `SIMULATED_CUDA_PAGEABLE=1` they reach all of the host's memory too, as some real ones do.
+//! With `SIMULATED_CUDA_APART=1` no process can open another's memory.
 
 mod address_space;
 mod api;
@@ -17,6 +18,6 @@ mod stream;
 mod table;
 mod work;
 
-pub use api::{device::*, graph::*, launch::*, memory::*, stream::*};
+pub use api::{device::*, graph::*, launch::*, mapping::*, memory::*, stream::*};
 
 type Result<T = ()> = std::result::Result<T, cudarc::driver::sys::CUresult>;

@@ -2,16 +2,21 @@
 
 use crate::Result;
 use crate::address_space::{AddressSpace, Segment, backing_of, is_on_device};
+use crate::table::Table;
 use cudarc::driver::sys::CUresult::*;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::sync::Arc;
 
 /// In every byte of new memory. A flag made of it is ahead of any that a kernel awaits.
-const GARBAGE: u8 = 0x5a;
+pub const GARBAGE: u8 = 0x5a;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Device,
     Imported,
+    /// A file, which only the GPUs reach that it has been opened to.
+    Mapped,
     /// The host is given its backing, so that it and the kernels use one address.
     Host,
 }
@@ -21,6 +26,7 @@ pub struct Allocation {
     pub device: usize,
     bytes: usize,
     segment: Segment,
+    mapping: Option<(Arc<File>, BTreeSet<usize>)>,
 }
 
 /// The contents of an IPC handle.
@@ -40,6 +46,9 @@ pub struct Memory {
     reaches_host: bool,
     /// Pairs of a GPU and another whose memory it can reach.
     pub peer_access: BTreeSet<(usize, usize)>,
+    /// The handles of allocations that are mapped apart, and the addresses and lengths that were reserved for them.
+    pub files: Table<Arc<File>>,
+    pub reservations: BTreeSet<(usize, usize)>,
 }
 
 impl Memory {
@@ -49,6 +58,8 @@ impl Memory {
             space: AddressSpace::reserve()?,
             allocations: BTreeMap::new(),
             peer_access: BTreeSet::new(),
+            files: Table::new(),
+            reservations: BTreeSet::new(),
         })
     }
 
@@ -59,7 +70,7 @@ impl Memory {
         let segment = self.space.create(bytes)?;
         // SAFETY: the segment is new, and this long.
         unsafe { (backing_of(segment.address) as *mut u8).write_bytes(GARBAGE, bytes) };
-        Ok(self.insert(Allocation { kind, device, bytes, segment }))
+        Ok(self.insert(Allocation { kind, device, bytes, segment, mapping: None }))
     }
 
     pub fn export(&self, address: usize) -> Result<Export> {
@@ -80,7 +91,40 @@ impl Memory {
             return Err(CUDA_ERROR_INVALID_HANDLE);
         }
         let segment = self.space.attach(segment, bytes)?;
-        Ok(self.insert(Allocation { kind: Kind::Imported, device, bytes, segment }))
+        Ok(self.insert(Allocation { kind: Kind::Imported, device, bytes, segment, mapping: None }))
+    }
+
+    pub fn reserve(&mut self, bytes: usize) -> Result<usize> {
+        self.space.take(bytes).inspect(|&address| _ = self.reservations.insert((address, bytes)))
+    }
+
+    pub fn map(&mut self, device: usize, (address, bytes): (usize, usize), handle: usize) -> Result {
+        let file = self.files.get(handle)?.clone();
+        let is_free =
+            self.reservations.contains(&(address, bytes)) && !self.allocations.contains_key(&address);
+        if !is_free || !file.metadata().is_ok_and(|it| it.len() == bytes as u64) {
+            return Err(CUDA_ERROR_INVALID_VALUE);
+        }
+        // SAFETY: the range is reserved, and free.
+        let segment = unsafe { Segment::of_file(&file, address, bytes) }?;
+        self.insert(Allocation {
+            kind: Kind::Mapped,
+            device,
+            bytes,
+            segment,
+            mapping: Some((file, [].into())),
+        });
+        Ok(())
+    }
+
+    pub fn open_to(&mut self, address: usize, devices: impl Iterator<Item = usize>) -> Result {
+        let mapping = self.allocations.get_mut(&address).and_then(|found| found.mapping.as_mut());
+        mapping.map(|(_, users)| users.extend(devices)).ok_or(CUDA_ERROR_INVALID_VALUE)
+    }
+
+    pub fn file_at(&self, address: usize) -> Result<Arc<File>> {
+        let mapping = self.holding(address, 1).and_then(|found| found.mapping.as_ref());
+        mapping.map(|(file, _)| file.clone()).ok_or(CUDA_ERROR_INVALID_VALUE)
     }
 
     fn insert(&mut self, allocation: Allocation) -> usize {
@@ -106,12 +150,15 @@ impl Memory {
     }
 
     pub fn can_reach(&self, device: usize, address: usize) -> bool {
-        self.reaches_host && !is_on_device(address)
-            || self.holding(address, 1).is_some_and(|found| {
+        match self.holding(address, 1) {
+            Some(Allocation { mapping: Some((_, users)), .. }) => users.contains(&device),
+            Some(found) => {
                 found.kind == Kind::Host
                     || found.device == device
                     || self.peer_access.contains(&(device, found.device))
-            })
+            }
+            None => self.reaches_host && !is_on_device(address),
+        }
     }
 
     /// The backing of one side of a copy, which is the host's memory or lies within one allocation.

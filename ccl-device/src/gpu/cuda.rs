@@ -6,11 +6,15 @@ use ccl_core::{Error, ErrorKind, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 const PTX: &str = concat!(include_str!("kernel/kernels.ptx"), "\0");
+
+const AS_FILE: sys::CUmemAllocationHandleType =
+    sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 /// Calls a driver function. With `-> _` among the arguments, it passes a pointer there and returns what is written.
 macro_rules! cuda {
@@ -114,6 +118,40 @@ macro_rules! within {
     };
 }
 
+fn location(ordinal: usize) -> sys::CUmemLocation {
+    sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: ordinal as i32 }
+}
+
+impl Cuda {
+    fn shareable(&self) -> sys::CUmemAllocationProp {
+        sys::CUmemAllocationProp {
+            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            requestedHandleTypes: AS_FILE,
+            location: location(self.description.ordinal),
+            // SAFETY: the other fields are plain numbers and a pointer, for which zero means nothing special.
+            ..unsafe { std::mem::zeroed() }
+        }
+    }
+
+    /// Gives an allocation an address, at which these GPUs reach it. The mapping takes the place of the handle.
+    fn place(&self, allocation: u64, bytes: usize, users: &[usize]) -> Result<usize> {
+        let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        let access =
+            Vec::from_iter(users.iter().map(|&it| sys::CUmemAccessDesc { location: location(it), flags }));
+        let placed = within!(self, cuMemAddressReserve(-> _, bytes, 0, 0, 0)).and_then(|address| {
+            within!(self, cuMemMap(address, bytes, 0, allocation, 0))
+                .and_then(|()| within!(self, cuMemSetAccess(address, bytes, access.as_ptr(), access.len())))
+                .map(|()| address as usize)
+                .inspect_err(|_| _ = self.unplace(address, bytes))
+        });
+        within!(self, cuMemRelease(allocation)).and(placed)
+    }
+
+    fn unplace(&self, address: u64, bytes: usize) -> Result<()> {
+        within!(self, cuMemUnmap(address, bytes)).and(within!(self, cuMemAddressFree(address, bytes)))
+    }
+}
+
 impl Driver for Cuda {
     fn description(&self) -> &Description {
         &self.description
@@ -153,6 +191,41 @@ impl Driver for Cuda {
         Ok(within!(self, cuIpcOpenMemHandle_v2(-> _, handle, flags))? as usize)
     }
 
+    fn shareable_granule(&self) -> Result<Option<usize>> {
+        let question = CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+        if within!(self, cuDeviceGetAttribute(-> _, question, self.description.ordinal as i32))? == 0 {
+            return Ok(None);
+        }
+        let usual = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_RECOMMENDED;
+        within!(self, cuMemGetAllocationGranularity(-> _, &self.shareable(), usual)).map(Some)
+    }
+
+    fn allocate_shareable(&self, bytes: usize) -> Result<usize> {
+        // Unlike ordinary memory, it is not opened to other GPUs by `reach`.
+        let own = self.description.ordinal;
+        let is_user = |&other: &usize| {
+            other == own
+                || within!(self, cuDeviceCanAccessPeer(-> _, other as i32, own as i32))
+                    .is_ok_and(|it| it != 0)
+        };
+        let users = Vec::from_iter((0..count()?).filter(is_user));
+        self.place(within!(self, cuMemCreate(-> _, bytes, &self.shareable(), 0))?, bytes, &users)
+    }
+
+    unsafe fn share(&self, memory: usize) -> Result<OwnedFd> {
+        let (allocation, mut file) = (within!(self, cuMemRetainAllocationHandle(-> _, memory as _))?, -1);
+        let exported =
+            within!(self, cuMemExportToShareableHandle((&raw mut file).cast(), allocation, AS_FILE, 0));
+        // SAFETY: the driver has opened it for the caller.
+        within!(self, cuMemRelease(allocation)).and(exported.map(|()| unsafe { OwnedFd::from_raw_fd(file) }))
+    }
+
+    fn map(&self, shared: BorrowedFd, bytes: usize) -> Result<usize> {
+        let file = shared.as_raw_fd() as usize;
+        let allocation = within!(self, cuMemImportFromShareableHandle(-> _, file as _, AS_FILE))?;
+        self.place(allocation, bytes, &[self.description.ordinal])
+    }
+
     fn new_stream(&self) -> Result<usize> {
         Ok(within!(self, cuStreamCreate(-> _, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))? as usize)
     }
@@ -167,6 +240,11 @@ impl Driver for Cuda {
             Kind::Memory => within!(self, cuMemFree_v2(handle as _)),
             Kind::HostMemory => within!(self, cuMemFreeHost(handle as _)),
             Kind::ImportedMemory => within!(self, cuIpcCloseMemHandle(handle as _)),
+            // Unmapping doesn't wait for kernels, as freeing does.
+            Kind::ShareableMemory(bytes) => {
+                within!(self, cuCtxSynchronize()).and(self.unplace(handle as _, bytes))
+            }
+            Kind::MappedMemory(bytes) => self.unplace(handle as _, bytes),
             Kind::Stream => within!(self, cuStreamDestroy_v2(handle as _)),
             Kind::Event => within!(self, cuEventDestroy_v2(handle as _)),
             Kind::Graph => within!(self, cuGraphExecDestroy(handle as _)),

@@ -2,6 +2,7 @@
 
 use super::layout::Program;
 use ccl_core::Result;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 /// A GPU's identity and size.
@@ -24,6 +25,9 @@ pub enum Kind {
     Memory,
     HostMemory,
     ImportedMemory,
+    /// With its length.
+    ShareableMemory(usize),
+    MappedMemory(usize),
     Stream,
     Event,
     Graph,
@@ -49,6 +53,11 @@ pub trait Driver: Send + Sync {
     fn reach(&self, ordinal: usize) -> Result<()>;
     unsafe fn export(&self, memory: usize) -> Result<[u8; 64]>;
     fn import(&self, name: [u8; 64]) -> Result<usize>;
+    /// What the length of shareable memory is a multiple of, if this GPU has any.
+    fn shareable_granule(&self) -> Result<Option<usize>>;
+    fn allocate_shareable(&self, bytes: usize) -> Result<usize>;
+    unsafe fn share(&self, memory: usize) -> Result<OwnedFd>;
+    fn map(&self, shared: BorrowedFd, bytes: usize) -> Result<usize>;
 
     fn new_stream(&self) -> Result<usize>;
     fn new_event(&self, is_timed: bool) -> Result<usize>;

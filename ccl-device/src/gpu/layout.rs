@@ -100,6 +100,7 @@ pub struct Step {
 }
 
 /// Host memory through which running kernels and the host talk.
+#[derive(Zeroable)]
 #[repr(C)]
 pub struct Status {
     /// The host writes these two: whether to stop waiting, and the peers that will send no more, as bits.
@@ -140,6 +141,7 @@ pub struct Envelope {
 }
 
 /// Host memory through which the relay's kernel and the host talk. What each side writes has cache lines of its own.
+#[derive(Zeroable)]
 #[repr(C)]
 pub struct Hatch {
     pub stop: AtomicU64,
@@ -153,6 +155,7 @@ pub struct Hatch {
 }
 
 /// One block's ring of orders. Both counts wrap at 32 bits.
+#[derive(Zeroable)]
 #[repr(C)]
 pub struct Desk {
     pub issued: AtomicU64,

@@ -4,6 +4,8 @@ use super::driver::Kind;
 use super::{Device, Owned, Stream};
 use bytemuck::{Pod, Zeroable};
 use ccl_core::{Error, ErrorKind, Result};
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// Memory on a GPU. Freeing it waits for all of that GPU's kernels, so ranks that share one must not drop any
@@ -30,10 +32,30 @@ static EXPORTED: Mutex<Vec<([u8; 16], Weak<Memory>)>> = Mutex::new(Vec::new());
 impl Device {
     /// So many bytes of this GPU's memory, set to zero.
     pub fn allocate(&self, bytes: usize) -> Result<Memory> {
-        let memory = Memory { owned: self.own(Kind::Memory, self.0.allocate(bytes.max(1))?), bytes };
+        self.cleared(Memory { owned: self.own(Kind::Memory, self.0.allocate(bytes.max(1))?), bytes })
+    }
+
+    /// [`allocate`](Self::allocate) for memory that can be part of a window. It takes a multiple of 2 MiB. Where the
+    /// driver has no such memory, it is ordinary.
+    pub fn allocate_shareable(&self, bytes: usize) -> Result<Memory> {
+        let Some(granule) = self.0.shareable_granule()? else { return self.allocate(bytes) };
+        let Some(length) = bytes.max(1).checked_next_multiple_of(granule) else {
+            return self.allocate(bytes);
+        };
+        let owned = self.own(Kind::ShareableMemory(length), self.0.allocate_shareable(length)?);
+        self.cleared(Memory { owned, bytes })
+    }
+
+    /// Lets this GPU reach memory that was [shared](Memory::share).
+    #[doc(hidden)]
+    pub fn map(&self, file: &File, bytes: usize) -> Result<Memory> {
+        Ok(Memory { owned: self.own(Kind::MappedMemory(bytes), self.0.map(file.as_fd(), bytes)?), bytes })
+    }
+
+    fn cleared(&self, memory: Memory) -> Result<Memory> {
         let stream = self.stream()?;
         // SAFETY: both are live until the wait below has ended.
-        unsafe { self.0.clear(stream.handle().0, memory.owned.handle, bytes) }?;
+        unsafe { self.0.clear(stream.handle().0, memory.owned.handle, memory.bytes) }?;
         stream.wait().map(|()| memory)
     }
 
@@ -91,6 +113,14 @@ impl Memory {
     fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
         assert!(offset <= self.bytes && bytes <= self.bytes - offset, "the range is past the memory's end");
         self.address().wrapping_add(offset)
+    }
+
+    /// The file and the length with which any process on the host can map it, if it is shareable.
+    #[doc(hidden)]
+    pub fn share(&self) -> Result<Option<(File, usize)>> {
+        let Kind::ShareableMemory(length) = self.owned.kind else { return Ok(None) };
+        // SAFETY: the memory is live.
+        Ok(Some((unsafe { self.owned.driver().share(self.owned.handle) }?.into(), length)))
     }
 
     /// Lets other ranks import it, for as long as it lives.

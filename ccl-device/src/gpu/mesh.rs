@@ -3,10 +3,13 @@
 //! Each peer has a *mailbox* in its GPU's memory, with a port and slots for each peer on each *channel*. A block
 //! of the kernel uses one channel. Collectives have some channels, and messages the others.
 
-use super::driver::{Kernel, Kind};
-use super::layout::{DEPTH, Header, MAILBOX_BYTES, MAX_PEERS, PORT_BYTES, Status};
+use super::driver::Kernel;
+use super::layout::{self, DEPTH, Header, MAILBOX_BYTES, MAX_PEERS, PORT_BYTES, Status};
+use super::order::Order;
+use super::pinned::Pinned;
 use super::program::Packer;
-use super::{Call, Device, Event, Export, Memory, Owned, Queue, StreamHandle};
+use super::window::Windows;
+use super::{Call, Device, Export, Memory, Queue, Stamps, StreamHandle, Window, WindowKey};
 use bytemuck::Zeroable;
 use ccl_core::{Result, Signature};
 use std::collections::VecDeque;
@@ -59,16 +62,10 @@ impl Geometry {
 /// Launches one peer's calls.
 pub struct Mesh {
     packer: Packer,
-    /// After the latest launch outside any capture, and after the latest within one.
-    latest: [Latest; 2],
+    order: Order,
     monitor: Arc<Monitor>,
+    stamps: Option<Arc<Pinned<layout::Stamps>>>,
     _mailboxes: Vec<Arc<Memory>>,
-}
-
-struct Latest {
-    event: Event,
-    /// Its stream and its capture.
-    place: Option<(StreamHandle, Option<u64>)>,
 }
 
 impl Mesh {
@@ -91,13 +88,48 @@ impl Mesh {
             borrowers |= u8::from(is_here) << peer;
             mailboxes.push(mailbox);
         }
-        let status = device.own(Kind::HostMemory, device.0.allocate_on_host(size_of::<Status>())?);
-        // SAFETY: the memory is new, and this long.
-        unsafe { (status.handle as *mut Status).write_bytes(0, 1) };
-        header.status = status.handle as u64;
-        let latest = || device.event(false).map(|event| Latest { event, place: None });
-        let (packer, monitor) = (Packer { header, geometry, borrowers }, Arc::new(Monitor(status)));
-        Ok(Self { packer, latest: [latest()?, latest()?], monitor, _mailboxes: mailboxes })
+        let status = Pinned::<Status>::zeroed(device)?;
+        header.status = status.address();
+        Ok(Self {
+            packer: Packer { header, geometry, borrowers, windows: Windows::default() },
+            order: Order::new(device)?,
+            monitor: Arc::new(Monitor(status)),
+            stamps: None,
+            _mailboxes: mailboxes,
+        })
+    }
+
+    /// Has the kernels stamp each call that has a [label](Call::label). It may be called once, before any launch.
+    pub fn stamp(&mut self, device: &Device) -> Result<Stamps> {
+        let ring = self.stamps.insert(Arc::new(Pinned::zeroed(device)?));
+        self.packer.header.stamps = ring.address();
+        Ok(Stamps::new(ring.clone()))
+    }
+
+    /// Whether `peer` reads this one's memory where it lies, with no window.
+    pub fn is_borrower(&self, peer: usize) -> bool {
+        self.packer.borrowers >> peer & 1 == 1
+    }
+
+    /// How a peer must name memory of its own that this one has mapped.
+    pub fn distance_to(&self, mapping: &Memory) -> u64 {
+        let header = &self.packer.header;
+        (mapping.address() as u64).wrapping_sub(header.mailboxes[usize::from(header.own)])
+    }
+
+    /// From now on, peers read what this one sends from the window's part where it lies.
+    pub fn open_window(&mut self, window: Window) -> WindowKey {
+        self.packer.windows.open(window)
+    }
+
+    /// Whether any peer has mapped a window's part.
+    pub fn shares(&self, key: WindowKey) -> bool {
+        self.packer.windows.shares(key)
+    }
+
+    /// Takes a window out of use. The calls that have used it must be over before it is dropped.
+    pub fn close_window(&mut self, key: WindowKey) -> Option<Window> {
+        self.packer.windows.close(key)
     }
 
     /// The host's view of this mesh's kernels.
@@ -115,39 +147,22 @@ impl Mesh {
         streams: &[StreamHandle],
         mut queues: Vec<(Queue, VecDeque<Call>)>,
     ) -> Result<()> {
-        let (driver, (&stream, others)) =
-            (self.monitor.0.driver(), streams.split_first().expect("there is a stream"));
-        // SAFETY: the events are live, and the caller vouches for the rest.
-        unsafe {
-            let capture = driver.capture_of(stream.0)?;
-            let Latest { event: Event(event), place } = &mut self.latest[usize::from(capture.is_some())];
-            // Launches share the counters, so one on another stream must wait for the last.
-            if place.is_some_and(|(last, last_capture)| !last.is_surely(stream) && last_capture == capture) {
-                driver.follow(stream.0, event.handle)?;
-            }
-            for other in others {
-                driver.record(other.0, event.handle)?;
-                driver.follow(stream.0, event.handle)?;
-            }
-            while !queues.is_empty() {
-                let (program, blocks) = self.packer.pack(&mut queues);
-                driver.launch(stream.0, Kernel::Collective, &program, blocks)?;
-                queues.retain(|(_, calls)| !calls.is_empty());
-            }
-            driver.record(stream.0, event.handle)?;
-            *place = Some((stream, capture));
-            others.iter().try_for_each(|other| driver.follow(other.0, event.handle))
-        }
+        let programs = std::iter::from_fn(|| {
+            queues.retain(|(_, calls)| !calls.is_empty());
+            (!queues.is_empty()).then(|| self.packer.pack(&mut queues))
+        });
+        // SAFETY: this function has the same terms.
+        unsafe { self.order.launch(streams, Kernel::Collective, programs) }.map(drop)
     }
 
     /// Waits for the launches that were not captured.
     pub fn wait(&self) -> Result<()> {
-        self.latest[0].event.wait()
+        self.order.wait()
     }
 }
 
 /// What running kernels say, and the means to release them. Using it makes no call to the driver.
-pub struct Monitor(Owned);
+pub struct Monitor(Pinned<Status>);
 
 /// Why a kernel gave up. After that, every kernel of the mesh ends at once.
 #[derive(Clone, Copy, Debug)]
@@ -178,30 +193,25 @@ pub enum Cause {
 }
 
 impl Monitor {
-    fn status(&self) -> &Status {
-        // SAFETY: the memory lives as long as `self`, and both sides access it a word at a time.
-        unsafe { &*(self.0.handle as *const Status) }
-    }
-
     /// Makes every kernel give up that waits, now or later.
     pub fn stop(&self) {
-        self.status().stop.store(1, Release);
+        self.0.stop.store(1, Release);
     }
 
     /// Says that `peer` will send no more. What it has sent can still be received.
     pub fn mark_gone(&self, peer: usize) {
-        self.status().gone.fetch_or(1 << peer, Release);
+        self.0.gone.fetch_or(1 << peer, Release);
     }
 
     /// The long waits of running kernels: the awaited peer, and a number that changes with progress.
     pub fn waiting(&self) -> impl Iterator<Item = (usize, u64)> {
-        let waits = self.status().waiting.iter().map(|wait| wait.load(Relaxed));
+        let waits = self.0.waiting.iter().map(|wait| wait.load(Relaxed));
         waits.filter(|&wait| wait != 0).map(|wait| (wait as u32 as usize - 1, wait >> 32))
     }
 
     /// Why a kernel gave up, if one has.
     pub fn report(&self) -> Option<Report> {
-        let status = self.status();
+        let status = &self.0;
         let signature =
             |words: &[AtomicU64; 2]| bytemuck::cast(words.each_ref().map(|word| word.load(Relaxed)));
         let cause = match status.cause.load(Acquire) {

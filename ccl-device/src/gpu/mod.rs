@@ -1,22 +1,30 @@
 //! GPUs, behind one small interface. No vendor's type leaves this module.
 //!
 //! A back end implements `Driver`. A [`Mesh`] joins the memory of several GPUs, and runs lists of [`Step`]s over
-//! it with the one kernel in `kernel/`.
+//! it with a kernel in `kernel/`. Where there can be no mesh, a [`Relay`] lets the host do the work in a stream's turn.
 
 mod cuda;
 mod driver;
 mod layout;
 mod memory;
 mod mesh;
+mod order;
+mod pinned;
 mod program;
+mod relay;
+mod stamps;
 mod stream;
+mod window;
 
 pub use driver::Description;
 pub use layout::MAX_PEERS;
 pub use memory::{Export, Memory};
 pub use mesh::{Cause, Geometry, Mesh, Monitor, Report};
 pub use program::{Call, Queue, Scalar, Source, Step};
+pub use relay::{Mark, Porter, Relay, Switch};
+pub use stamps::{Overrun, Stamp, Stamps};
 pub use stream::{Event, Graph, Stream, StreamHandle};
+pub use window::{Window, WindowKey};
 
 use ccl_core::Result;
 use driver::{Driver, Kind};

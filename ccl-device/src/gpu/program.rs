@@ -2,9 +2,10 @@
 
 use super::Geometry;
 use super::layout::{self, Header, INLINE_BYTES, MAX_PEERS, Program, Strand, THREADS};
+use super::window::Windows;
 use arrayvec::ArrayVec;
 use bytemuck::{Pod, Zeroable};
-use ccl_core::{DataType, Op, Signature};
+use ccl_core::{Collective, DataType, Op, Signature};
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -14,7 +15,7 @@ const LENT_SLICE_BYTES: usize = 256 << 10;
 const UNSHARED_SLICE_BYTES: usize = 4 << 20;
 
 /// Calls that run in order. Different queues run side by side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Queue {
     /// Those that all peers make.
     Collectives,
@@ -22,6 +23,17 @@ pub enum Queue {
     To(usize),
     /// Messages from this peer.
     From(usize),
+}
+
+impl Queue {
+    /// That of a call with this root or peer.
+    pub fn of(collective: Collective, peer: usize) -> Self {
+        match collective {
+            Collective::Send => Self::To(peer),
+            Collective::Recv => Self::From(peer),
+            _ => Self::Collectives,
+        }
+    }
 }
 
 /// One call. Its steps must be free of deadlock when run in order over links that buffer one message a step.
@@ -36,6 +48,8 @@ pub struct Call {
     pub is_even: bool,
     /// Whether every peer [may lend](Step::may_lend) all that it sends, so that slices need not fit in slots.
     pub may_lend_all: bool,
+    /// What its [stamp](super::Mesh::stamp) carries, or 0 for none.
+    pub label: u64,
     /// At least one, and at most two for each peer.
     pub steps: Vec<Step>,
 }
@@ -81,11 +95,6 @@ const fn words<T>() -> usize {
 }
 
 impl Call {
-    fn words(&self) -> usize {
-        words::<layout::Call>()
-            + self.steps.iter().map(|step| words::<layout::Step>() + step.sources.len()).sum::<usize>()
-    }
-
     /// The local memory that it uses, and whether it writes there.
     fn accesses(&self) -> impl Iterator<Item = (Range<usize>, bool)> {
         let scalar = match self.scalar {
@@ -125,7 +134,7 @@ impl Call {
         };
         layout::Call {
             scalar,
-            label: 0,
+            label: self.label,
             kind: signature_words(&self.steps[0])[1],
             slices: slices as u64,
             slice_bytes: slice_bytes as u32,
@@ -147,6 +156,7 @@ pub struct Packer {
     pub geometry: Geometry,
     /// The peers that see memory at the same addresses as this one, and so can read its buffers, as bits.
     pub borrowers: u8,
+    pub windows: Windows,
 }
 
 impl Packer {
@@ -166,7 +176,7 @@ impl Packer {
             {
                 break 'filling;
             }
-            let Some(left) = room.checked_sub(level().map(|(_, call)| call.words()).sum()) else {
+            let Some(left) = room.checked_sub(level().map(|(_, call)| self.words(call)).sum()) else {
                 break 'filling;
             };
             room = left;
@@ -181,6 +191,7 @@ impl Packer {
                 (blocks, program.length as u16, taken[index] as u16);
             for call in calls.drain(..taken[index]) {
                 let cut = call.cut(most_blocks, self.longest_slice(&call));
+                assert!(call.label == 0 || self.header.stamps != 0);
                 strand.blocks = strand.blocks.max(cut.blocks.into());
                 program.push(cut);
                 call.steps.iter().for_each(|step| self.push_step(&mut program, step));
@@ -190,6 +201,26 @@ impl Packer {
         }
         program.put(0, Header { words: program.length as u16, strands: queues.len() as u8, ..self.header });
         (program.program, blocks.into())
+    }
+
+    fn words(&self, call: &Call) -> usize {
+        let step = |step: &Step| words::<layout::Step>() + step.sources.len() + self.windows_of(step).count();
+        words::<layout::Call>() + call.steps.iter().map(step).sum::<usize>()
+    }
+
+    /// The peers that read a step's result through a window, each with its distance there.
+    fn windows_of(&self, step: &Step) -> impl Iterator<Item = (usize, u64)> {
+        let readers =
+            if step.may_lend && step.bytes > INLINE_BYTES { step.sends & !self.borrowers } else { 0 };
+        let result = match step.sources[..] {
+            _ if readers == 0 => None,
+            [Source::Local(start)] if !step.folds => Some(start),
+            _ => step.target.map(<*mut u8>::cast_const),
+        };
+        let distances = result.and_then(|start| self.windows.distances(start.addr(), step.bytes));
+        let distances = distances.into_iter().flatten().enumerate();
+        distances
+            .filter_map(move |(peer, distance)| Some((peer, distance.filter(|_| readers >> peer & 1 == 1)?)))
     }
 
     /// All peers find the same.
@@ -217,6 +248,7 @@ impl Packer {
     fn push_step(&self, program: &mut Writer, step: &Step) {
         // An empty block may have any address, even one that would pass for a peer.
         let address = |address: *const u8| if step.bytes == 0 { 0 } else { address as u64 };
+        let windows = self.windows_of(step).fold(0, |peers, (peer, _)| peers | 1 << peer);
         program.push(layout::Step {
             bytes: step.bytes as u64,
             count: signature_words(step)[0],
@@ -224,8 +256,8 @@ impl Packer {
             sources: step.sources.len() as u8,
             folds: step.folds.into(),
             sends: step.sends,
-            lends: if step.may_lend { step.sends & self.borrowers } else { 0 },
-            windows: 0,
+            lends: if step.may_lend { step.sends & self.borrowers | windows } else { 0 },
+            windows,
             padding: [0; _],
         });
         for source in &step.sources {
@@ -234,6 +266,7 @@ impl Packer {
                 Source::Peer(peer) => peer as u64 + 1,
             });
         }
+        self.windows_of(step).for_each(|(_, distance)| program.push(distance));
     }
 }
 

@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
             }
         };
         let member = self.trace.kinds[kind as usize].member;
-        if !flags.contains(Flags::QUEUED) {
+        if !flags.intersects(Flags::QUEUED | Flags::ON_GPU) {
             self.callers.note(member, thread);
         }
         if self.last_caller.replace(thread) != Some(thread) {

@@ -219,7 +219,6 @@ fn head(trace: &Trace, kind: &Kind) -> String {
     let marks = [
         (Flags::QUEUED, "mode", "queued"),
         (Flags::FUSED, "mode", "fused"),
-        (Flags::ENQUEUED, "mode", "enqueued"),
         (Flags::FAILED, "outcome", "failed"),
         (Flags::UNFINISHED, "outcome", "unfinished"),
     ];

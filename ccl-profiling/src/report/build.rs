@@ -10,7 +10,7 @@ use crate::analysis::links::{Inspector, Place};
 use crate::analysis::stragglers::Judge;
 use crate::analysis::{NOTABLE_SHARE, bandwidth, share};
 use crate::format::Flags;
-use crate::trace::{Call, Trace, seconds};
+use crate::trace::{Trace, seconds};
 use crate::waits::Waits;
 use std::collections::BTreeSet;
 
@@ -28,7 +28,6 @@ impl Report {
         let (stragglers, underworked) = judge.verdict();
         progress("measuring links", 0.0);
         let inspector = Inspector::new(&waits);
-        let is_on_gpu = |call: &&Call| trace.kinds[call.kind as usize].flags.contains(Flags::ENQUEUED);
         let starved_moving = Vec::from_iter((0..accounts.len()).map(|rank| ledger.starved_moving(rank)));
         let row = |(rank, account)| rank_row(trace, &judge, rank, account, starved_moving[rank]);
         let named = BTreeSet::from_iter(&stragglers);
@@ -42,7 +41,6 @@ impl Report {
             seconds: seconds((trace.window.end - trace.window.start) as f64),
             hosts: BTreeSet::from_iter(&inspector.hosts).len(),
             calls: trace.calls.len(),
-            gpu_calls: trace.calls.iter().filter(is_on_gpu).count(),
             lost_events: trace.lost_events(),
             clocks: trace.clocks.len(),
             clock_error_seconds: trace.clock_error(),

@@ -25,7 +25,6 @@ pub struct Report {
     seconds: f64,
     hosts: usize,
     calls: usize,
-    gpu_calls: usize,
     lost_events: u64,
     clocks: usize,
     clock_error_seconds: f64,

@@ -122,8 +122,8 @@ impl Report {
     fn all_clear(&self, is_alone: bool) -> Finding {
         let clear =
             |headline: &str, details| Finding { headline: headline.into(), details, is_trouble: false };
-        if self.calls == self.gpu_calls {
-            return clear("There are no calls on host memory to judge by.", Vec::new());
+        if self.calls == 0 {
+            return clear("There are no calls to judge by.", Vec::new());
         }
         let mean = |time: fn(&super::RankRow) -> f64| {
             percent(share(self.ranks.iter().map(time).sum::<f64>() / self.ranks.len() as f64, self.seconds))
@@ -152,9 +152,7 @@ impl Report {
                 self.assumed_drift_ppm
             ),
         };
-        let on_gpu = count(self.gpu_calls as u64, "call");
-        let on_gpu = format!("Of {on_gpu} on GPUs only the enqueueing is known, so no waits or bandwidth.");
-        self.caveats.iter().cloned().chain((self.gpu_calls > 0).then_some(on_gpu)).chain([clocks]).collect()
+        self.caveats.iter().cloned().chain([clocks]).collect()
     }
 }
 

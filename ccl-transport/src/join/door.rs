@@ -100,7 +100,10 @@ async fn visit(address: &SocketAddr, id: &UniqueId, hello: Hello) -> io::Result<
     let mut stream = enter_at(address, id).await?;
     session::send(&mut stream, &hello).await?;
 
-    stream.async_io(Interest::READABLE, || passing::receive_file(&stream)).await?.ok_or(UnexpectedEof.into())
+    stream
+        .async_io(Interest::READABLE, || passing::receive_file(&stream, &mut [0]))
+        .await?
+        .ok_or(UnexpectedEof.into())
 }
 
 impl Door {
@@ -124,7 +127,7 @@ impl Door {
             let Ok(hello) = session::receive(&mut *stream).await else { return };
             if stream.writable().await.is_ok() && admit(&hello) {
                 // A guest that has gone is found dead, like any other.
-                _ = passing::send_file(&*stream, &file);
+                _ = passing::send_file(&*stream, &file, &[0]);
                 admitted(hello);
             }
         })

@@ -28,9 +28,9 @@ use activity::{Activity, Progress, clock};
 use ccl_core::{Error, Rank, Result, Signature};
 use members::Members;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// How a peer is.
@@ -54,6 +54,8 @@ pub struct Roster {
     has_bad_news: NonNull<AtomicBool>,
     origin: Origin,
     context: u16,
+    /// That of a communicator which the user takes for part of this one.
+    twin: OnceLock<u16>,
     rank: Rank,
     members: Members,
     neighbours: Vec<Rank>,
@@ -84,6 +86,7 @@ impl Roster {
             rank: members.rank_of(family.rank).expect("a rank is in its own communicator"),
             family,
             context,
+            twin: OnceLock::new(),
             members,
             neighbours,
             key,

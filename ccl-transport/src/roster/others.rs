@@ -39,7 +39,14 @@ impl Roster {
     /// The error with which `peer` gave up in the communicator of context `origin`, as this one tells it.
     #[cold]
     pub fn retell(&self, error: Error, peer: Rank, origin: u16) -> Error {
-        retell(error, peer, origin, self.context)
+        if self.twin.get() == Some(&origin) { error } else { retell(error, peer, origin, self.context) }
+    }
+
+    /// Has each of two communicators of the same ranks tell the other's errors as its own, if they share links.
+    pub fn pair_with(&self, other: &Self) {
+        if std::sync::Arc::ptr_eq(&self.family, &other.family) {
+            _ = (self.twin.set(other.context), other.twin.set(self.context));
+        }
     }
 
     /// Looks for neighbours whose processes have ended, unless some rank has done so within `period`.

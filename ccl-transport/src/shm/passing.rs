@@ -7,20 +7,20 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 
-pub fn send_file(socket: impl AsFd, file: &File) -> io::Result<()> {
+/// `note` is not empty.
+pub fn send_file(socket: impl AsFd, file: &File, note: &[u8]) -> io::Result<()> {
     let (mut space, files) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
-    net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    net::sendmsg(socket, &[IoSlice::new(note)], &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
 /// `None` at the end of a stream, or for a message with no file.
-pub fn receive_file(socket: impl AsFd) -> io::Result<Option<File>> {
+pub fn receive_file(socket: impl AsFd, note: &mut [u8]) -> io::Result<Option<File>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let message =
-        net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let message = net::recvmsg(socket, &mut [IoSliceMut::new(note)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let file = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,

@@ -80,7 +80,7 @@ impl Candidate {
         let crate::Shape { collective, data_type, op, count, .. } = call.shape;
         let count = match call.lengths {
             Lengths::Trusted => count,
-            Lengths::Listed(..) => return None,
+            Lengths::Listed(..) | Lengths::PieceOf(_) => return None,
             Lengths::InPlace(length) => length,
             Lengths::Separate(input, output) => (input == output).then_some(input)?,
         };
@@ -265,6 +265,7 @@ impl Bundle {
             root: 0,
             tag: 0,
             count,
+            whole_count: count,
             input,
             output,
             in_place: true,

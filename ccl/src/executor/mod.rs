@@ -253,6 +253,7 @@ impl Executor {
         let stopped_at = match start {
             Start::Stopped(_, finished) => Some(finished),
             _ if job.custom.is_some() || job.tag != 0 || job.is_listed || terms.protocol.uses_heap => Some(0),
+            _ if job.whole_count != job.count => Some(0),
             Start::Called(call, mode) if self.direct.as_ref().is_none_or(|direct| !direct.takes(&job)) => {
                 run_straight(
                     state.recipes.remember(call, &job, terms.protocol.may_map()),

@@ -24,7 +24,7 @@ impl Key {
         let (form, sizes) = match *lengths {
             // No such call is remembered.
             _ if custom.is_some() || *tag != 0 => (4, (0, 0)),
-            Lengths::Listed(..) => (4, (0, 0)),
+            Lengths::Listed(..) | Lengths::PieceOf(_) => (4, (0, 0)),
             Lengths::Trusted => (1, (shape.count, 0)),
             Lengths::Separate(input, output) => (2, (input, output)),
             Lengths::InPlace(length) => (3, (length, 0)),

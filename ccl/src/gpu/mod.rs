@@ -1,4 +1,4 @@
-//! Collectives on the memory of NVIDIA GPUs on one host.
+//! Collectives on the memory of NVIDIA GPUs.
 //!
 //! A rank joins with [`Communicator::join_on`], and then [enqueues](crate::Communicator::enqueue) calls on a stream.
 //! They run the same schedules, and give the same bits, as calls on host memory.
@@ -21,73 +21,58 @@
 //!
 //! [`Communicator::join_on`]: crate::Communicator::join_on
 
-mod lower;
-mod watch;
+mod mesh;
+mod relay;
 
 pub use ccl_device::gpu::{Description, Device, Event, Graph, Memory, Stream, StreamHandle};
+pub use mesh::Window;
 
 use crate::executor::Executor;
 use crate::job::{Job, Region};
-use crate::trace::{Entry, Flags};
-use crate::{ANY_RANK, Call};
-use ccl_algo::Selection;
+use crate::{ANY_RANK, Call, Communicator, trace};
 use ccl_core::{Error, ErrorKind, Result};
-use ccl_device::gpu::{self, Export, Geometry, Mesh, Queue, Scalar};
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use watch::Watchdog;
-
-/// The most ranks that a communicator on GPUs can have.
-pub const MAX_RANKS: usize = gpu::MAX_PEERS;
-
-const _: () = assert!(MAX_RANKS <= ccl_core::Topology::MAX_GROUP, "the kernel folds only one group");
+use ccl_device::gpu::Scalar;
+use mesh::Meshed;
+use relay::Relayed;
+use std::sync::Arc;
+use std::time::Duration;
 
 /// A communicator's part on its GPU.
 pub(crate) struct Attachment {
     pub device: Device,
     executor: Arc<Executor>,
-    selection: Selection,
-    watchdog: Watchdog,
-    mesh: Mutex<Mesh>,
+    route: Route,
+}
+
+/// How calls travel. All ranks have the same.
+enum Route {
+    /// Kernels write to each other's memory.
+    Mesh(Meshed),
+    /// The host runs them, piece by piece in pinned memory.
+    Relay(Relayed),
 }
 
 /// Calls on one communicator that are launched together.
 #[derive(Default)]
 pub(crate) struct Batch {
-    queues: Vec<(Queue, VecDeque<gpu::Call>)>,
     streams: Vec<StreamHandle>,
-    entries: Vec<Entry>,
+    /// Only that of its route is used.
+    queues: mesh::Queues,
+    letter: relay::Letter,
 }
 
 impl Attachment {
-    /// All ranks call it together, right after joining.
-    pub fn new(executor: &Arc<Executor>, device: &Device) -> Result<Self> {
-        if executor.topology.hosts().len() > 1 {
-            return Err(Error::new(ErrorKind::InvalidUsage, "ranks on GPUs must all be on one host"));
-        }
-        let Description { uuid, processors, .. } = *device.description();
-        let [low, high]: [u64; 2] = bytemuck::cast(uuid);
-        let gpus = executor.gather_all([low, high, processors as u64])?;
-        let gpus: Vec<_> =
-            gpus.iter().map(|&[low, high, count]| (bytemuck::cast([low, high]), count as usize)).collect();
-        let geometry = Geometry::new(&gpus);
-        let mailbox = Arc::new(device.allocate(geometry.mailbox_bytes())?);
-        let exports: Vec<Export> = executor.gather_all(mailbox.export()?)?;
-        let mesh = Mesh::new(device, geometry, executor.rank, &exports)?;
-        // No rank may free its mailbox before all have imported it.
-        executor.run(&Call::barrier())?;
-        let watchdog = Watchdog::start(executor.clone(), mesh.monitor().clone())?;
-        let selection = Selection::for_gpus(&executor.topology, &executor.settings.overrides);
-        Ok(Self {
-            device: device.clone(),
-            executor: executor.clone(),
-            selection,
-            watchdog,
-            mesh: Mutex::new(mesh),
-        })
+    /// All ranks call it together, right after joining as `host`.
+    pub fn new(host: &Communicator, device: &Device) -> Result<Self> {
+        let route = match Meshed::new(&host.executor, device)? {
+            Some(mesh) => Route::Mesh(mesh),
+            None => Route::Relay(Relayed::new(host, device)?),
+        };
+        Ok(Self { device: device.clone(), executor: host.executor.clone(), route })
     }
 
     fn check(&self, call: &Call) -> Result<Job> {
+        self.collect_report();
         self.executor.check_failure()?;
         let job = Job::new(call, self.executor.rank, self.executor.topology.size(), Vec::new)?;
         if job.custom.is_some() && job.scalar().is_none() || job.tag != 0 || job.root == ANY_RANK {
@@ -107,66 +92,109 @@ impl Attachment {
 
     /// Checks a call and adds it to a batch.
     pub fn add(&self, batch: &mut Batch, call: &Call, stream: StreamHandle) -> Result<()> {
-        self.watchdog.collect_report();
-        let mut job = self.check(call)?;
-        let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
-        let plan = self.executor.plan(&mut job, algorithm)?;
+        let job = self.check(call)?;
         if self.executor.tracer.is_on() {
-            let mut entry = Entry::new(job.collective, Flags::ENQUEUED, self.executor.tracer.pulse());
-            self.executor.trace_start(&mut entry, job.facts(algorithm, 0), None);
-            batch.entries.push(entry);
+            trace::announce(job.collective, job.larger_bytes(), job.root);
         }
-        let Some((queue, call)) = lower::lower(&job, &plan, algorithm, self.executor.topology.size()) else {
-            return Ok(());
+        let has_work = match &self.route {
+            Route::Mesh(mesh) => mesh.add(&mut batch.queues, job)?,
+            Route::Relay(_) => {
+                batch.letter.add(&job);
+                true
+            }
         };
-        match batch.queues.iter_mut().find(|(known, _)| *known == queue) {
-            Some((_, calls)) => calls.push_back(call),
-            None => batch.queues.push((queue, [call].into())),
-        }
-        if !batch.streams.contains(&stream) {
+        if has_work && !batch.streams.contains(&stream) {
             batch.streams.push(stream);
         }
         Ok(())
     }
 
     /// # Safety
-    /// The batch's calls must meet the terms of [`Communicator::enqueue`](crate::Communicator::enqueue).
-    pub unsafe fn launch(&self, Batch { queues, streams, mut entries }: Batch) -> Result<()> {
+    /// The batch's calls must meet the terms of [`Communicator::enqueue`].
+    pub unsafe fn launch(&self, Batch { streams, queues, letter }: Batch) -> Result<()> {
         // SAFETY: the caller vouches for the streams and the memory.
-        let launch = |queues| unsafe { self.mesh().launch(&streams, queues) };
-        let outcome = if queues.is_empty() { Ok(()) } else { launch(queues) };
-        entries.iter_mut().for_each(|entry| self.executor.trace_end(entry, outcome.is_ok()));
+        let outcome = unsafe {
+            match &self.route {
+                _ if streams.is_empty() => Ok(()),
+                Route::Mesh(mesh) => mesh.launch(&streams, queues),
+                Route::Relay(relay) => relay.launch(&streams, &letter),
+            }
+        };
         // Peers would wait for a call that is lost.
         outcome.map_err(|error| self.executor.fail(error))
     }
 
     /// Waits for the calls enqueued so far, apart from those in graphs.
-    pub fn wait(&self) -> Result<()> {
-        self.mesh().wait()
+    fn wait(&self) -> Result<()> {
+        match &self.route {
+            Route::Mesh(mesh) => mesh.wait(),
+            Route::Relay(relay) => relay.wait(),
+        }
+    }
+
+    /// The same, and then compares a last call as the host does.
+    pub fn finish(&self) -> Result<()> {
+        self.wait()?;
+        if let Route::Relay(relay) = &self.route { relay.carrier().compare_last_call() } else { Ok(()) }
     }
 
     /// Makes a failure that a kernel has met the communicator's.
-    pub fn collect_report(&self) {
-        self.watchdog.collect_report();
+    fn collect_report(&self) {
+        match &self.route {
+            Route::Mesh(mesh) => mesh.collect_report(),
+            Route::Relay(relay) => relay.collect_report(),
+        }
+    }
+
+    /// The same, for one that only a peer has met too.
+    pub fn collect_failure(&self) {
+        self.collect_report();
+        if let Route::Relay(relay) = &self.route {
+            _ = relay.carrier().status().map_err(|error| self.executor.fail(error));
+        }
+    }
+
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        if let Route::Relay(relay) = &self.route {
+            relay.carrier().set_timeout(timeout);
+        }
     }
 
     /// Releases the kernels that wait.
     pub fn stop(&self) {
-        self.watchdog.monitor().stop();
-    }
-
-    fn mesh(&self) -> MutexGuard<'_, Mesh> {
-        self.mesh.lock().unwrap_or_else(PoisonError::into_inner)
+        match &self.route {
+            Route::Mesh(mesh) => mesh.stop(),
+            Route::Relay(relay) => relay.stop(),
+        }
     }
 }
 
 impl Drop for Attachment {
-    /// Freeing the mailbox waits for every kernel on the GPU. So this rank first releases its own, and lets the
+    /// Freeing its memory waits for every kernel on the GPU. So this rank first releases its own, and lets the
     /// peers know to release theirs.
     fn drop(&mut self) {
         _ = self.wait();
         self.collect_report();
         self.stop();
+        if let Route::Relay(relay) = &mut self.route {
+            relay.leave();
+        }
         self.executor.roster.leave();
     }
+}
+
+fn overlapped(executor: &Executor) -> Error {
+    let advice = "order a graph's replay with the communicator's other calls";
+    Error::new(
+        ErrorKind::InvalidUsage,
+        format_args!("rank {} ran two calls at once: {advice}", executor.rank),
+    )
+}
+
+fn destroyed_during(executor: &Executor, call: &str) -> Error {
+    let rank = executor.rank;
+    Error::new(
+        ErrorKind::InvalidUsage,
+        format_args!("rank {rank}'s communicator was destroyed during {call}"),
+    )
 }

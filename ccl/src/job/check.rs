@@ -55,7 +55,7 @@ impl Job {
         let is_listed = matches!(call.lengths, Lengths::Listed(..));
         let own_count = if collective.is_uneven() { own_count(&send, &recv, rank, size)? } else { None };
         let count = match call.lengths {
-            Lengths::Trusted | Lengths::Listed(..) => count,
+            Lengths::Trusted | Lengths::Listed(..) | Lengths::PieceOf(_) => count,
             Lengths::Separate(length, _) if send.holds == Holds::OneBlock => length,
             Lengths::Separate(_, length) if recv.holds == Holds::OneBlock => length,
             Lengths::InPlace(length) if ![send.holds, recv.holds].contains(&Holds::BlockPerRank) => length,
@@ -76,7 +76,7 @@ impl Job {
             _ => (0, 0),
         };
         match call.lengths {
-            Lengths::Trusted | Lengths::Listed(..) => {}
+            Lengths::Trusted | Lengths::Listed(..) | Lengths::PieceOf(_) => {}
             Lengths::Separate(send_length, recv_length) => {
                 send.check_length(send_length, input.total, size)?;
                 recv.check_length(recv_length, output.total, size)?;
@@ -112,6 +112,7 @@ impl Job {
             root,
             tag,
             count,
+            whole_count: if let Lengths::PieceOf(whole) = call.lengths { whole } else { count },
             input,
             output,
             in_place,

@@ -25,6 +25,8 @@ pub struct Job {
     pub tag: u32,
     /// The count that all ranks agree on, and 0 in an uneven collective.
     pub count: usize,
+    /// The same, unless it is a piece of a longer call.
+    pub whole_count: usize,
     pub input: Region,
     pub output: Region,
     pub in_place: bool,
@@ -154,7 +156,7 @@ impl Job {
     /// What all ranks must agree on.
     pub fn signature(&self, algorithm: Algorithm) -> Signature {
         let plain = Signature::new(self.collective, self.data_type, self.op, algorithm, self.root)
-            .with_count(self.count);
+            .with_count(self.whole_count);
         match self.custom.as_ref().map(CustomOp::definition) {
             None => plain,
             Some(Definition { rule: Rule::PremulSum(..), .. }) => plain.with_premul_sum(),

@@ -44,6 +44,13 @@ impl Entry {
         }
     }
 
+    /// A call that a GPU started at `time`. It has no span, which would begin only now.
+    pub fn on_gpu(collective: Collective, time: u64) -> Self {
+        let call =
+            Call { start: time, collective: collective as u8, flags: Flags::ON_GPU, ..Call::default() };
+        Self { collective, call, span: Span::none(), history: None }
+    }
+
     /// Its direction, if it is a send or a receive.
     #[inline(always)]
     pub(super) fn message(&self) -> Option<Collective> {
@@ -52,7 +59,7 @@ impl Entry {
 
     #[inline(always)]
     pub(super) fn is_on_gpu(&self) -> bool {
-        self.call.flags.contains(Flags::ENQUEUED)
+        self.call.flags.contains(Flags::ON_GPU)
     }
 
     pub fn mark(&mut self, flags: Flags) {
@@ -113,6 +120,13 @@ impl History {
         self.settle(time);
         self.stalls.iter().copied().max_by_key(|&(_, stall)| stall)
     }
+}
+
+/// Tells `tracing` that a call has been put on a stream.
+#[cold]
+pub fn announce(collective: Collective, bytes: usize, peer: Rank) {
+    let has_peer = collective.is_rooted() || collective.is_point_to_point();
+    span(collective).record("bytes", bytes).record("peer", has_peer.then_some(peer)).in_scope(|| ());
 }
 
 /// A span's name must be a literal.

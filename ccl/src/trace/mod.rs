@@ -24,7 +24,7 @@ pub use ccl_profiling::{Folder, Job, Merge, Progress, Report, Trace};
 
 pub(crate) use attention::Visit;
 pub(crate) use ccl_profiling::record::{Flags, now};
-pub(crate) use entry::Entry;
+pub(crate) use entry::{Entry, announce};
 pub(crate) use tracer::{Facts, Joining, Membership, Tracer};
 
 use ccl_profiling::record::TraceFile;

@@ -163,6 +163,24 @@ impl Tracer {
         }
     }
 
+    /// Records a call that another thread or a GPU has run to its end, or has failed, at `time`.
+    pub fn witness(&self, entry: &mut Entry, has_succeeded: bool, time: u64) {
+        let Some(seat) = &self.seat else { return };
+        let call =
+            entry.record(time, if has_succeeded { Flags::empty() } else { Flags::FAILED }, &self.attention);
+        file::write(seat.file, |writer| writer.call(seat.member, &call));
+    }
+
+    /// Puts what this thread has recorded where it outlives the process.
+    pub fn flush(&self) {
+        self.seat.iter().for_each(|seat| _ = file::write(seat.file, |writer| writer.flush()));
+    }
+
+    /// Whether it writes a file.
+    pub fn has_file(&self) -> bool {
+        self.seat.is_some()
+    }
+
     #[cold]
     pub fn fail(&self, entry: &mut Entry) {
         self.note(entry, now(), Flags::FAILED);

@@ -3,6 +3,7 @@
 use super::{put, require};
 use crate::Result;
 use crate::driver::{CONTEXTS, Driver, driver, in_context, initialise};
+use crate::work::wait_for;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult, CUresult::*, CUuuid};
 use std::ffi::{c_char, c_int, c_uint};
 
@@ -53,11 +54,19 @@ export! {
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice) {
         let driver = driver()?;
         let processors = driver.devices[driver.ordinal_of(device)?].processors;
-        if attribute != CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT {
-            return Err(CUDA_ERROR_NOT_SUPPORTED);
-        }
+        let answer = match attribute {
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => processors,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED => 1,
+            _ => return Err(CUDA_ERROR_NOT_SUPPORTED),
+        };
         // SAFETY: the caller gives a place for the result.
-        unsafe { put(value, processors as c_int) }
+        unsafe { put(value, answer as c_int) }
+    }
+
+    fn cuDeviceCanAccessPeer(answer: *mut c_int, device: CUdevice, peer: CUdevice) {
+        let driver = driver()?;
+        // SAFETY: the caller gives a place for the result.
+        unsafe { put(answer, (driver.ordinal_of(device)? != driver.ordinal_of(peer)?).into()) }
     }
 
     fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) {
@@ -85,6 +94,15 @@ export! {
     fn cuCtxGetDevice(device: *mut CUdevice) {
         // SAFETY: the caller gives a place for the result.
         unsafe { put(device, in_context()?.1 as CUdevice) }
+    }
+
+    fn cuCtxSynchronize() {
+        let (mut driver, device) = in_context()?;
+        driver.refuse_while_capturing()?;
+        let unfinished = driver.devices[device].unfinished.clone();
+        drop(driver);
+        wait_for(&unfinished);
+        Ok(())
     }
 
     fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint) {

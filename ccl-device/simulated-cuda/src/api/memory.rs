@@ -3,7 +3,7 @@
 use super::{put, require};
 use crate::Result;
 use crate::address_space::is_on_device;
-use crate::driver::in_context;
+use crate::driver::{in_context, setting};
 use crate::memory::{Export, Kind};
 use crate::work::{Work, wait_for};
 use cudarc::driver::sys::{
@@ -56,6 +56,9 @@ export! {
 
     fn cuIpcOpenMemHandle_v2(address: *mut CUdeviceptr, handle: CUipcMemHandle, _flags: c_uint) {
         let (mut driver, device) = in_context()?;
+        if setting("SIMULATED_CUDA_APART", 0)? != 0 {
+            return Err(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+        }
         // SAFETY: any bytes make an export, and the caller gives a place for the result.
         unsafe {
             put(address, driver.memory.import(device, transmute::<CUipcMemHandle, Export>(handle))? as CUdeviceptr)

@@ -23,6 +23,7 @@ macro_rules! export {
 pub mod device;
 pub mod graph;
 pub mod launch;
+pub mod mapping;
 pub mod memory;
 pub mod stream;
 

@@ -2,20 +2,20 @@
 //!
 //! The host doesn't see a graph being replayed, so a thread looks at the kernels' status ten times a second.
 
+use super::background::Background;
 use crate::executor::{Executor, faults};
+use crate::gpu::{destroyed_during, overlapped};
 use ccl_core::{Error, ErrorKind, LogLevel, RankList, Result};
 use ccl_device::gpu::{Cause, Monitor, Report};
 use ccl_transport::{PeerState, TICK, WARN_AFTER};
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 pub struct Watchdog {
     watched: Watched,
-    /// Dropping the sender ends the thread.
-    thread: Option<(Sender<()>, JoinHandle<()>)>,
+    _thread: Background,
 }
 
 #[derive(Clone)]
@@ -26,15 +26,10 @@ struct Watched {
 
 impl Watchdog {
     pub fn start(executor: Arc<Executor>, monitor: Arc<Monitor>) -> Result<Self> {
-        let (watched, (running, ended)) = (Watched { executor, monitor }, mpsc::channel());
+        let watched = Watched { executor, monitor };
         let for_thread = watched.clone();
-        let thread = ccl_transport::spawn_masked("ccl-gpu-watch", move || {
-            for_thread.watch(|| ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout))
-        });
-        Ok(Self {
-            watched,
-            thread: Some((running, thread.map_err(|error| Error::system("start a thread", error))?)),
-        })
+        let thread = Background::start("ccl-gpu-watch", move |shift| for_thread.watch(|| shift.pause(TICK)))?;
+        Ok(Self { watched, _thread: thread })
     }
 
     pub fn monitor(&self) -> &Monitor {
@@ -43,15 +38,6 @@ impl Watchdog {
 
     pub fn collect_report(&self) {
         self.watched.collect_report();
-    }
-}
-
-impl Drop for Watchdog {
-    fn drop(&mut self) {
-        if let Some((running, thread)) = self.thread.take() {
-            drop(running);
-            _ = thread.join();
-        }
     }
 }
 
@@ -108,16 +94,8 @@ impl Watched {
                 ErrorKind::Mismatch,
                 format!("{call} differs: rank {rank} called {signature}, but rank {peer} called {theirs}"),
             ),
-            Cause::Overlap => Error::new(
-                ErrorKind::InvalidUsage,
-                format!(
-                    "rank {rank} ran two calls at once: order a graph's replay with the communicator's other calls"
-                ),
-            ),
-            Cause::Stopped => Error::new(
-                ErrorKind::InvalidUsage,
-                format!("rank {rank}'s communicator was destroyed during {call}"),
-            ),
+            Cause::Overlap => overlapped(&self.executor),
+            Cause::Stopped => destroyed_during(&self.executor, &call),
             Cause::PeerGone | Cause::PeerFailed => {
                 // A peer's kernel tells this one before the peer's host has said why.
                 let started = Instant::now();

@@ -27,17 +27,19 @@ pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm, ranks: usize) -> Opti
         }
     };
     let steps: Vec<_> = plan.tasks.iter().enumerate().map(step).collect();
-    let queue = match job.collective {
-        Collective::Send => Queue::To(job.root),
-        Collective::Recv => Queue::From(job.root),
-        _ => Queue::Collectives,
-    };
     let (is_even, may_lend_all) =
         (!job.collective.is_uneven(), ranks == 1 || lends_all(job.collective, algorithm));
     assert!(!may_lend_all || steps.iter().all(|step| step.sends == 0 || step.may_lend));
-    let call =
-        Call { data_type: job.data_type, op: job.op, scalar: job.scalar(), is_even, may_lend_all, steps };
-    (!call.steps.is_empty()).then_some((queue, call))
+    let call = Call {
+        data_type: job.data_type,
+        op: job.op,
+        scalar: job.scalar(),
+        is_even,
+        may_lend_all,
+        label: 0,
+        steps,
+    };
+    (!call.steps.is_empty()).then_some((Queue::of(job.collective, job.root), call))
 }
 
 /// Whether all that any rank sends stays in its buffers until it has been read, in place or not.
