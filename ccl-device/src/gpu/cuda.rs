@@ -1,6 +1,7 @@
 //! NVIDIA's GPUs, through the driver's library, which is loaded when first needed.
 
 use super::driver::{Description, Driver, Kernel, Kind};
+use super::kernel::PTX;
 use super::layout::{Program, THREADS};
 use ccl_core::{Error, ErrorKind, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
@@ -10,8 +11,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
-
-const PTX: &str = concat!(include_str!("kernel/kernels.ptx"), "\0");
 
 const AS_FILE: sys::CUmemAllocationHandleType =
     sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;

@@ -5,6 +5,7 @@
 
 mod cuda;
 mod driver;
+mod kernel;
 mod layout;
 mod memory;
 mod mesh;
@@ -17,6 +18,7 @@ mod stream;
 mod window;
 
 pub use driver::Description;
+pub use kernel::SPIRV;
 pub use layout::MAX_PEERS;
 pub use memory::{Export, Memory};
 pub use mesh::{Cause, Geometry, Mesh, Monitor, Report};

@@ -41,7 +41,7 @@ INLINE int run_call(const Call* call, u32 first_slice) {
   return may_go_on;
 }
 
-KERNEL void run_program(const Program launched) {
+KERNEL void run_program(ARGUMENT(Program) launched) {
   EACH(word, ((const Header*)launched.words)->words) program.words[word] = launched.words[word];
   if (thread_index() == 0) channel.failure = channel.checks = channel.has_borrowed = 0;
   barrier();

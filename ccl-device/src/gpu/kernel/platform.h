@@ -7,7 +7,9 @@ typedef unsigned long u64;
 typedef long i64;
 typedef u32 __attribute__((vector_size(16), may_alias)) Pack;
 
-#ifdef __CUDA__
+#if defined __SPIRV__
+#include "platform/spirv.h"
+#elif defined __CUDA__
 #include "platform/cuda.h"
 #else
 #include "platform/cpu.h"

@@ -19,7 +19,7 @@ INLINE int await_order(Hatch* hatch, Desk* desk) {
   return 1;
 }
 
-KERNEL void run_relay(const Program launched) {
+KERNEL void run_relay(ARGUMENT(Program) launched) {
   const Envelope* const envelope = (const Envelope*)launched.words;
   Hatch* const hatch = (Hatch*)envelope->hatch;
   Desk* const desk = &hatch->desks[block_index()];

@@ -8,6 +8,7 @@
 #define OUTLINE static __attribute__((noinline))
 #define SHARED static _Thread_local
 #define KERNEL
+#define ARGUMENT(Type) const Type
 #define UNROLL
 #define ROLLED
 

@@ -6,6 +6,7 @@
 #define SHARED static __attribute__((shared))
 // Two blocks must fit on a multiprocessor: all blocks of a launch have to run at once.
 #define KERNEL extern "C" __attribute__((global, launch_bounds(THREADS, 2)))
+#define ARGUMENT(Type) const Type
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("nounroll")
 
