@@ -53,10 +53,8 @@ INLINE void store_passing(u8* to, Pack it) { *(Pack*)to = it; }
 INLINE u32 high_product(u32 a, u32 b) { return __spirv_ocl_u_mul_hi(a, b); }
 INLINE u64 long_high_product(u64 a, u64 b) { return __spirv_ocl_u_mul_hi(a, b); }
 
-INLINE void fence(int everywhere) {
-  if (everywhere) __spirv_MemoryBarrier(CROSS_DEVICE, ACQUIRE_RELEASE | GLOBAL_MEMORY);
-  else __spirv_MemoryBarrier(DEVICE, ACQUIRE_RELEASE | GLOBAL_MEMORY);
-}
+// Given a choice, clang would compute the scope, which not every driver may take.
+INLINE void fence(int) { __spirv_MemoryBarrier(CROSS_DEVICE, ACQUIRE_RELEASE | GLOBAL_MEMORY); }
 
 INLINE float half_to_float(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 INLINE u16 float_to_half(float value) { return __builtin_bit_cast(u16, (_Float16)value); }
