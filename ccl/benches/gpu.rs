@@ -3,7 +3,8 @@
 //! Ranks are threads. Each figure is the median of several rounds of calls enqueued back to back.
 
 use ccl::gpu::{Device, Memory, Stream};
-use ccl::{Call, Collective, Communicator, DataType, Op, Result, Shape, UniqueId};
+use ccl::{Call, Collective, Communicator, DataType, Op, Result, Settings, Shape, UniqueId};
+use std::time::Instant;
 
 const MOST_BYTES: usize = 512 << 20;
 
@@ -14,16 +15,16 @@ struct Rank {
 }
 
 impl Rank {
-    fn join(id: &UniqueId, rank: usize, size: usize) -> Result<Self> {
+    fn join(id: &UniqueId, rank: usize, size: usize, settings: &Settings) -> Result<Self> {
         let device = Device::open(0)?;
-        let (stream, mut buffers) =
+        let (stream, buffers) =
             (device.stream()?, [device.allocate(MOST_BYTES)?, device.allocate(MOST_BYTES)?]);
         // Zeroes can move faster than real data. These bytes are finite in every type.
         let noise: Vec<_> = (0..1 << 20).map(|_| fastrand::u8(..64)).collect();
         (0..MOST_BYTES)
             .step_by(noise.len())
             .try_for_each(|offset| buffers[0].write(offset, &noise, &stream))?;
-        let world = Communicator::join_on(&device, id, rank, size, &ccl::settings_from_env()?)?;
+        let world = Communicator::join_on(&device, id, rank, size, settings)?;
         Ok(Self { world, stream, buffers })
     }
 
@@ -86,6 +87,21 @@ impl Rank {
         Ok(())
     }
 
+    /// Beside the same call on host memory, which it can't beat.
+    fn sweep_relayed(&self) -> Result<()> {
+        self.report(format!("{:>10} {:>10} {:>10} {:>7}", "bytes", "stream us", "host us", "/ host"));
+        for bytes in [8, 128 << 10, 5_000_000, 64 << 20] {
+            let (repeats, mut data) = (((16 << 20) / bytes).clamp(2, 50), vec![0f32; bytes / 4]);
+            let relayed = self.time(repeats, || self.allreduce(DataType::F32, Op::Sum, bytes))?;
+            self.world.allreduce(&mut data, Op::Sum)?;
+            let started = Instant::now();
+            (0..repeats).try_for_each(|_| self.world.allreduce(&mut data, Op::Sum))?;
+            let host = started.elapsed().as_secs_f64() * 1e6 / repeats as f64;
+            self.report(format!("{bytes:>10} {relayed:>10.1} {host:>10.1} {:>7.2}", relayed / host));
+        }
+        Ok(())
+    }
+
     fn sweep_types(&self) -> Result<()> {
         let copy = self.time_copy(MOST_BYTES, 4)?;
         self.report(format!("Share of the copy rate at {MOST_BYTES} bytes, for {:?}", Op::ALL));
@@ -107,20 +123,27 @@ fn main() -> Result<()> {
     println!(
         "Targets: 90% of the copy rate; for 2 ranks, under 10 us when small and 1.25x the copy when large."
     );
+    let mut settings = ccl::settings_from_env()?;
     for size in [1, 2, 4] {
         println!("\nAllreduce, {size} ranks");
-        let id = &UniqueId::new()?;
-        let run = |rank| {
-            let rank = Rank::join(id, rank, size)?;
+        run(size, &settings, |rank| {
             if size > 1 {
                 rank.sweep_sizes()?;
             }
             if size < 4 { rank.sweep_types() } else { Ok(()) }
-        };
-        std::thread::scope(|scope| {
-            let ranks: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();
-            ranks.into_iter().try_for_each(|rank| rank.join().expect("no rank panics"))
         })?;
     }
-    Ok(())
+    println!("\nAllreduce, 2 ranks as hosts of their own");
+    settings.network.isolates_ranks = true;
+    run(2, &settings, Rank::sweep_relayed)
+}
+
+fn run(size: usize, settings: &Settings, work: impl Fn(&Rank) -> Result<()> + Sync) -> Result<()> {
+    let (id, work) = (&UniqueId::local()?, &work);
+    std::thread::scope(|scope| {
+        let start = |rank| scope.spawn(move || work(&Rank::join(id, rank, size, settings)?));
+        Vec::from_iter((0..size).map(start))
+            .into_iter()
+            .try_for_each(|rank| rank.join().expect("no rank panics"))
+    })
 }

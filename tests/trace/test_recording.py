@@ -45,10 +45,16 @@ class Calls(TraceCase):
     def test_on_a_gpu(self) -> None:
         (self.scratch / "libcuda.so").symlink_to(BUILT / "libcuda.so")
         self.trace(2, "gpu", {"LD_LIBRARY_PATH": self.scratch})
-        calls = [it["args"] for it in named(self.events(), "allreduce") if it["pid"] == 0]
-        found = [(it["sequence"], it["bytes"], it["transport"]) for it in calls]
-        self.assertEqual(found, [(number, 400, "gpu") for number in [1, 2, 3]])
-        self.assertIn("Of 6 calls on GPUs only the enqueueing is known", self.text())
+        events = [it for it in self.events() if it["pid"] == 0]
+        calls = named(events, "allreduce")
+        found = [(it["args"]["sequence"], it["args"]["bytes"], it["args"]["transport"]) for it in calls]
+        self.assertEqual(found, [(number, 400, "gpu") for number in range(1, 21)])
+        # By the GPU's clock, each replay starts within its step and waits there for rank 1.
+        steps = named(events, "step")
+        is_within = [0 < call["ts"] - it["ts"] < it["dur"] for call, it in zip(calls, steps, strict=True)]
+        self.assertGreater(sum(is_within), 16)
+        self.assertGreater(sum(it["args"]["wait_us"] for it in calls), 20 * 15_000)
+        self.check_blames([1])
 
     def test_from_c(self) -> None:
         output(CCL, "run", "-n", 2, "--", BUILT / "traced-c", env={"CCL_TRACE": self.folder})

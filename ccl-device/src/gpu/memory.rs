@@ -96,7 +96,7 @@ impl Memory {
     ///
     /// # Panics
     /// If that is past the end.
-    pub fn write(&mut self, offset: usize, data: &[u8], stream: &Stream) -> Result<()> {
+    pub fn write(&self, offset: usize, data: &[u8], stream: &Stream) -> Result<()> {
         // SAFETY: both ranges are in bounds.
         unsafe { copy_now(stream, self.at(offset, data.len()), data.as_ptr(), data.len()) }
     }

@@ -199,7 +199,7 @@ impl Executor {
     }
 
     /// The rank at a port of one of its plans.
-    fn peer_of(&self, link_rank: Rank) -> Rank {
+    pub fn peer_of(&self, link_rank: Rank) -> Rank {
         self.roster.peer_of(link_rank).expect("plans lead only to ranks of their communicator")
     }
 

@@ -3,7 +3,9 @@
 mod conformance;
 mod failures;
 mod rank;
+mod relay;
 mod sequences;
+mod sharing;
 #[path = "../support/mod.rs"]
 #[expect(dead_code, reason = "the rest serves the tests on host memory")]
 mod support;

@@ -1,17 +1,21 @@
 //! A rank with a GPU, a stream and some memory.
 
 use crate::support::case::{Case, Trial};
-use crate::support::{Child, settings, spawn};
+use crate::support::{Child, move_to_host, settings, spawn};
 use ccl::gpu::{Device, Memory, Stream};
 use ccl::{Call, Collective, Communicator, DataType, Result, Shape, UniqueId};
+use std::sync::Arc;
 
 pub const MEMORY_BYTES: usize = 80 << 20;
+
+/// Makes each rank a host of its own.
+pub const APART: &[(&str, &str)] = &[("CCL_ATL_SHM", "0")];
 
 pub struct GpuRank {
     pub world: Communicator,
     pub stream: Stream,
     /// Allocated once, because freeing would wait for the kernels of ranks that share the GPU.
-    pub memory: Memory,
+    pub memory: Arc<Memory>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,13 +30,16 @@ impl Ranks {
         let (id, settings) = (UniqueId::new().unwrap(), settings(variables));
         let run = |rank, size| {
             let device = Device::open(rank % Device::count().unwrap()).unwrap();
-            let (stream, memory) = (device.stream().unwrap(), device.allocate(MEMORY_BYTES).unwrap());
+            let (stream, memory) =
+                (device.stream().unwrap(), device.allocate_shareable(MEMORY_BYTES).unwrap().into());
             let world = Communicator::join_on(&device, &id, rank, size, &settings).unwrap();
             work(&mut GpuRank { world, stream, memory });
         };
         let children: Vec<_> = match self {
             Self::Threads(size) => vec![Child::fork(|| drop(spawn(size, |rank| run(rank, size))))],
-            Self::Processes(size) => (0..size).map(|rank| Child::fork(|| run(rank, size))).collect(),
+            Self::Processes(size) => {
+                (0..size).map(|rank| Child::fork(|| _ = (move_to_host(rank), run(rank, size)))).collect()
+            }
         };
         children.into_iter().map(Child::succeeds).collect()
     }
@@ -43,6 +50,12 @@ impl Ranks {
 
     pub fn run(self, work: impl Fn(&mut GpuRank) + Sync) {
         self.run_with(&[], work);
+    }
+
+    /// As one host, and as several.
+    pub fn run_both_ways(self, work: impl Fn(&mut GpuRank) + Sync) {
+        self.run(&work);
+        self.run_with(APART, &work);
     }
 }
 

@@ -35,7 +35,7 @@ fn abort_is_prompt_after_a_long_wait_for_another_rank() {
 fn a_grouped_call_reads_the_result_of_the_one_before() {
     const COUNT: usize = 1 << 20;
     const LAST: usize = 4 * (COUNT - 1);
-    Threads(2).run(|gpu| {
+    Threads(2).run_both_ways(|gpu| {
         for _ in 0..20 {
             gpu.memory.write(LAST, &[1f32, 5.0][gpu.world.rank()].to_ne_bytes(), &gpu.stream).unwrap();
             let mut group = Group::new();

@@ -271,10 +271,17 @@ fn on_gpu() -> Result<()> {
     let ((id, rank, size), device) = (ccl::launched_as()?, ccl::gpu::Device::open(0)?);
     let world = Communicator::join_on(&device, &id, rank, size, &ccl::settings_from_env()?)?;
     let (stream, memory) = (device.stream()?, device.allocate(400)?);
-    for _ in 0..3 {
-        let shape = Shape::new(Collective::Allreduce, DataType::F32, 100);
-        // SAFETY: the memory is as long as the shape says, and outlives the calls.
-        unsafe { world.enqueue(Call::from_raw(shape, memory.address(), memory.address()), stream.handle()) }?;
+    let shape = Shape::new(Collective::Allreduce, DataType::F32, 100);
+    // SAFETY: the memory is as long as the shape says, and outlives the calls.
+    let graph = stream.capture(|| unsafe {
+        world.enqueue(Call::from_raw(shape, memory.address(), memory.address()), stream.handle())
+    })?;
+    for _ in 0..20 {
+        let _step = range("step");
+        sleep(if rank == 1 { 34 } else { 4 });
+        // SAFETY: likewise.
+        unsafe { stream.replay(&graph) }?;
+        stream.wait()?;
     }
     world.finish()
 }

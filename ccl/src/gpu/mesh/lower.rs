@@ -1,5 +1,6 @@
 //! From a plan to the list of steps that a kernel runs.
 
+use crate::executor::Executor;
 use crate::job::Job;
 use ccl_core::plan::{Plan, Task};
 use ccl_core::schedule::Place;
@@ -7,7 +8,7 @@ use ccl_core::{Algorithm, Collective, Stage};
 use ccl_device::gpu::{Call, Queue, Source, Step};
 
 /// `None` if there is nothing to do.
-pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm, ranks: usize) -> Option<(Queue, Call)> {
+pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm, executor: &Executor) -> Option<(Queue, Call)> {
     let step = |(index, task): (usize, &Task)| {
         assert!(matches!(task.fold, None | Some(Stage::Whole)), "ranks on GPUs form one group");
         let count = job.block(task.extent).1;
@@ -22,13 +23,15 @@ pub fn lower(job: &Job, plan: &Plan, algorithm: Algorithm, ranks: usize) -> Opti
             folds: task.fold.is_some(),
             sources: task.sources.iter().map(source).collect(),
             target: task.target.map(|place| job.address(place)),
-            sends: plan.sends[task.sends.clone()].iter().fold(0, |peers, port| peers | 1 << port.peer),
+            sends: plan.sends[task.sends.clone()]
+                .iter()
+                .fold(0, |peers, port| peers | 1 << executor.peer_of(port.peer)),
             may_lend: !is_overwritten && (task.fold.is_none() || task.target.is_some()),
         }
     };
     let steps: Vec<_> = plan.tasks.iter().enumerate().map(step).collect();
     let (is_even, may_lend_all) =
-        (!job.collective.is_uneven(), ranks == 1 || lends_all(job.collective, algorithm));
+        (!job.collective.is_uneven(), executor.topology.size() == 1 || lends_all(job.collective, algorithm));
     assert!(!may_lend_all || steps.iter().all(|step| step.sends == 0 || step.may_lend));
     let call = Call {
         data_type: job.data_type,

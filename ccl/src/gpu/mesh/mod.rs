@@ -77,8 +77,7 @@ impl Meshed {
     pub fn add(&self, queues: &mut Queues, mut job: Job) -> Result<bool> {
         let algorithm = self.selection.choose(job.collective, job.count * job.data_type.size());
         let plan = self.executor.plan(&mut job, algorithm)?;
-        let Some((queue, mut call)) = lower::lower(&job, &plan, algorithm, self.executor.topology.size())
-        else {
+        let Some((queue, mut call)) = lower::lower(&job, &plan, algorithm, &self.executor) else {
             return Ok(false);
         };
         if self.timing.is_some() {
