@@ -1,5 +1,6 @@
 """Runs GPU tests with their ranks spread unevenly over three hosts. The argument is the program that has them."""
 
+import os
 import sys
 
 from lab import Lab, isolate
@@ -10,7 +11,8 @@ TESTS = ["relay::nine_ranks", "conformance::eight_ranks", "sharing::children_out
 def main() -> None:
     isolate()
     with Lab(hosts=3) as lab:
-        variables = {"TEST_HOSTS": ",".join(f"/proc/{host.pid}/ns/net" for host in lab.hosts)}
+        hosts = ",".join(f"/proc/{host.pid}/ns/net" for host in lab.hosts)
+        variables = {"TEST_HOSTS": hosts, "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
         for test in TESTS:
             before = lab.hosts[1].bytes_sent()
             output = lab.hosts[0].start(sys.argv[1], test, env=variables).finish(120).success()
