@@ -10,7 +10,7 @@ def register() -> None:
     import torch.distributed as dist
 
     if dist.is_available():
-        dist.Backend.register_backend("ccl", _create, extended_api=True, devices=["cpu"])
+        dist.Backend.register_backend("ccl", _create, extended_api=True, devices=["cpu", "cuda"])
 
 
 def _create(options: Any, _backend_options: object) -> Any:

@@ -1,6 +1,6 @@
 //! From Python's arguments to a call whose buffers are known to fit it.
 
-use crate::array::Access;
+use crate::array::{Access, Place, Processor};
 use crate::element::Element;
 use crate::error::{Result, invalid};
 use crate::operand::Operand;
@@ -14,6 +14,7 @@ const LEAST_LISTED_BYTES: usize = 64 << 10;
 
 /// A call as Python gives it. With one object as `send` and `recv`, it works in place.
 pub struct Arguments<'a, 'py> {
+    pub processor: Processor,
     pub collective: &'a str,
     pub send: &'a Bound<'py, PyAny>,
     pub recv: &'a Bound<'py, PyAny>,
@@ -118,7 +119,8 @@ impl Side {
 
 impl Prepared {
     pub fn new(arguments: Arguments, rank: Rank, size: usize) -> Result<Self> {
-        let Arguments { collective, send, recv, op, root, tag, send_counts, recv_counts } = arguments;
+        let Arguments { processor, collective, send, recv, op, root, tag, send_counts, recv_counts } =
+            arguments;
         let Ok(mut collective) = collective.parse() else {
             invalid!("there is no collective {collective:?}")
         };
@@ -134,6 +136,7 @@ impl Prepared {
         let access = if is_kept { Access::Read } else { Access::Write };
         let mut recv = Side::new(("recv", receives, access), recv, recv_counts, size)?;
 
+        check_places(processor, send.operand.places().chain(recv.operand.places()))?;
         let element = match (send.operand.element(), recv.operand.element()) {
             (Some(sent), Some(received)) if sent != received => {
                 invalid!("the send buffer holds {sent}, but the recv buffer {received}")
@@ -141,7 +144,7 @@ impl Prepared {
             (sent, received) => sent.or(received).unwrap_or(Element::BYTE),
         };
         let arithmetic = if collective.reduces() {
-            Arithmetic::reducing(element, op)?
+            Arithmetic::reducing(element, op, processor)?
         } else {
             Arithmetic::moving(element)
         };
@@ -171,14 +174,18 @@ impl Prepared {
         };
         let block = block.unwrap_or(0);
 
-        if is_worth_listing(&send, &recv) {
+        let stage = |operand: &mut Operand, is_input| match processor {
+            Processor::Host => operand.stage(),
+            Processor::Gpu => operand.stage_on_gpu(op.py(), is_input),
+        };
+        if processor == Processor::Host && is_worth_listing(&send, &recv) {
             place_apart(&mut send, &mut recv)?;
         } else {
             if recv.operand.span().is_none() {
-                recv.operand.stage()?;
+                stage(&mut recv.operand, in_place)?;
             }
             if !can_read_as_it_lies(collective, &send.operand, &recv.operand, rank * block * element.bytes) {
-                send.operand.stage()?;
+                stage(&mut send.operand, true)?;
             }
         }
         let (count, output) = (block * arithmetic.scale, recv.operand);
@@ -186,7 +193,7 @@ impl Prepared {
         Ok(Self { collective, arithmetic, root, tag, count, send_counts, recv_counts, input, output })
     }
 
-    /// Fills the input's copy, if it has one, and gives the call.
+    /// Fills the input's copy, if the host has one, and gives the call.
     ///
     /// # Safety
     /// `self` must live until the call has ended, however it ends.
@@ -217,8 +224,15 @@ impl Prepared {
         }
     }
 
-    pub fn has_staged_output(&self) -> bool {
-        self.output.is_staged()
+    /// The output, if the result will be in its copy. A broadcast's root has no result.
+    pub fn staged_output(&self) -> Option<&Operand> {
+        let is_kept = matches!((self.collective, &self.input), (Collective::Broadcast, Input::InPlace));
+        (self.output.is_staged() && !is_kept).then_some(&self.output)
+    }
+
+    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
+        let input = if let Input::Separate(input) = &self.input { Some(input) } else { None };
+        input.into_iter().chain([&self.output])
     }
 
     /// For a call that goes on while Python runs.
@@ -234,11 +248,24 @@ impl Prepared {
     /// # Safety
     /// The call must have succeeded.
     pub unsafe fn deliver(&mut self) {
-        if !matches!((self.collective, &self.input), (Collective::Broadcast, Input::InPlace)) {
-            // SAFETY: every other output was opened for writing, and the call has filled it.
+        if self.staged_output().is_some() {
+            // SAFETY: such an output was opened for writing, and the call has filled it.
             unsafe { self.output.unpack() }
         }
     }
+}
+
+/// Whether a GPU can reach the place is for the library to say.
+#[inline]
+pub fn check_places(processor: Processor, mut places: impl Iterator<Item = Place>) -> Result<()> {
+    let Some(first) = places.next() else { return Ok(()) };
+    if let Some(other) = places.find(|&place| place != first) {
+        invalid!("one array is {first}, but another is {other}");
+    }
+    if processor == Processor::Host && first != Place::Host {
+        invalid!("the array is not in host memory, but {first}");
+    }
+    Ok(())
 }
 
 fn check_root(collective: Collective, root: Option<i64>, size: usize) -> Result<Rank> {

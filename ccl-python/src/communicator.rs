@@ -1,9 +1,12 @@
 //! A communicator, as Python holds it.
 
+use crate::array::Processor;
 use crate::call::{Arguments, Prepared};
 use crate::error::{Failure, Result, invalid};
 use crate::flight::{Calls, Fleet, Flight, deliver, lock};
+use crate::gpu::Gpu;
 use crate::interrupt::{SLICE, duration, on_thread};
+use crate::launch::Launch;
 use crate::request::Request;
 use ccl::{Error, ErrorKind, Group, Rank};
 use pyo3::prelude::*;
@@ -20,9 +23,17 @@ pub struct Communicator {
     #[pyo3(get)]
     size: usize,
     fleet: Fleet,
+    pub gpu: Gpu,
     /// From an error's kind and message to the exception to raise.
     make_error: Py<PyAny>,
     process: u32,
+}
+
+/// What is left to do about a call.
+#[derive(IntoPyObject)]
+enum Handle {
+    Request(Request),
+    Launch(Launch),
 }
 
 impl Communicator {
@@ -33,6 +44,7 @@ impl Communicator {
             rank,
             size,
             fleet: Fleet::default(),
+            gpu: Gpu::default(),
             make_error,
             process: process::id(),
         }
@@ -46,7 +58,12 @@ impl Communicator {
 
     #[inline]
     pub fn reporting<T>(&self, py: Python, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
-        work().map_err(|failure| failure.raise_with(self.make_error.bind(py)))
+        work().map_err(|failure| {
+            if matches!(&failure, Failure::Library(error) if error.kind() != ErrorKind::InvalidArgument) {
+                self.gpu.note_known_end();
+            }
+            failure.raise_with(self.make_error.bind(py))
+        })
     }
 
     /// A call can't be taken back, and its caller is about to unwind. So an exception from a signal's handler aborts.
@@ -63,8 +80,16 @@ impl Communicator {
         outcome
     }
 
+    #[inline]
+    fn proceed(this: &Bound<Self>, calls: Calls, wait: Option<bool>) -> Result<Option<Handle>> {
+        Ok(match wait {
+            Some(wait) => Self::run(this, calls, wait)?.map(Handle::Request),
+            None => Some(Handle::Launch(Launch::new(this, calls)?)),
+        })
+    }
+
     /// Starts calls together. Returns a request unless they have ended, and there is nothing to ask about them.
-    fn launch(this: &Bound<Self>, mut calls: Calls, wait: bool) -> Result<Option<Request>> {
+    fn run(this: &Bound<Self>, mut calls: Calls, wait: bool) -> Result<Option<Request>> {
         let (py, communicator) = (this.py(), this.get());
         let inner = communicator.inner()?;
         let request = py.detach(|| -> ccl::Result<_> {
@@ -95,7 +120,7 @@ impl Communicator {
     }
 
     /// Runs a step that leads to another communicator.
-    fn derive<T: Send + 'static>(
+    pub fn derive<T: Send + 'static>(
         &self,
         py: Python,
         step: impl FnOnce(&ccl::Communicator) -> ccl::Result<T> + Send + 'static,
@@ -103,6 +128,10 @@ impl Communicator {
         let inner = self.inner()?;
         self.aborting_if_interrupted(py, on_thread(py, move || step(&inner)))
     }
+}
+
+fn processor_for(wait: Option<bool>) -> Processor {
+    if wait.is_some() { Processor::Host } else { Processor::Gpu }
 }
 
 /// # Safety
@@ -122,12 +151,14 @@ unsafe fn start(communicator: &ccl::Communicator, calls: &mut [Prepared]) -> ccl
 #[pymethods]
 impl Communicator {
     /// Makes a call. Returns `None` if it has ended, and otherwise, or for a receive from any rank, its request.
+    ///
+    /// If `wait` is `None`, it only prepares the call for a GPU, and returns a `Launch`.
     #[pyo3(signature = (collective, wait, send, recv, op, root=None, tag=0, send_counts=None, recv_counts=None))]
     #[expect(clippy::too_many_arguments, reason = "Python passes positions fastest")]
     fn call<'py>(
         this: &Bound<'py, Self>,
         collective: &str,
-        wait: bool,
+        wait: Option<bool>,
         send: &Bound<'py, PyAny>,
         recv: &Bound<'py, PyAny>,
         op: &Bound<'py, PyAny>,
@@ -135,11 +166,12 @@ impl Communicator {
         tag: i64,
         send_counts: Option<Vec<i64>>,
         recv_counts: Option<Vec<i64>>,
-    ) -> PyResult<Option<Request>> {
-        let Self { rank, size, .. } = *this.get();
+    ) -> PyResult<Option<Handle>> {
+        let (&Self { rank, size, .. }, processor) = (this.get(), processor_for(wait));
         this.get().reporting(this.py(), || {
-            let arguments = Arguments { collective, send, recv, op, root, tag, send_counts, recv_counts };
-            Self::launch(this, [Prepared::new(arguments, rank, size)?].into(), wait)
+            let arguments =
+                Arguments { processor, collective, send, recv, op, root, tag, send_counts, recv_counts };
+            Self::proceed(this, [Prepared::new(arguments, rank, size)?].into(), wait)
         })
     }
 
@@ -147,22 +179,23 @@ impl Communicator {
     fn call_each<'py>(
         this: &Bound<'py, Self>,
         collective: &str,
-        wait: bool,
+        wait: Option<bool>,
         sends: Vec<Bound<'py, PyAny>>,
         recvs: Vec<Bound<'py, PyAny>>,
         op: &Bound<'py, PyAny>,
-    ) -> PyResult<Option<Request>> {
-        let Self { rank, size, .. } = *this.get();
+    ) -> PyResult<Option<Handle>> {
+        let (&Self { rank, size, .. }, processor) = (this.get(), processor_for(wait));
         this.get().reporting(this.py(), || {
             if sends.len() != recvs.len() {
                 invalid!("there are {} send buffers, but {} recv buffers", sends.len(), recvs.len());
             }
             let prepare = |(send, recv)| {
                 let (root, tag, send_counts, recv_counts) = (None, 0, None, None);
-                let arguments = Arguments { collective, send, recv, op, root, tag, send_counts, recv_counts };
+                let arguments =
+                    Arguments { processor, collective, send, recv, op, root, tag, send_counts, recv_counts };
                 Prepared::new(arguments, rank, size)
             };
-            Self::launch(this, sends.iter().zip(&recvs).map(prepare).collect::<Result<_>>()?, wait)
+            Self::proceed(this, sends.iter().zip(&recvs).map(prepare).collect::<Result<_>>()?, wait)
         })
     }
 
@@ -172,6 +205,8 @@ impl Communicator {
     }
 
     fn shrink(&self, py: Python, excluded: Vec<Rank>, make_error: Py<PyAny>) -> PyResult<Self> {
+        self.gpu.settles(py);
+        self.gpu.note_known_end();
         let rest = self.reporting(py, || self.derive(py, move |old| old.shrink_without(&excluded)))?;
         Ok(Self::new(rest, make_error))
     }
@@ -183,7 +218,8 @@ impl Communicator {
 
     fn set_timeout(&self, py: Python, seconds: Option<f64>) -> PyResult<()> {
         self.reporting(py, || {
-            self.inner()?.set_timeout(duration(seconds)?);
+            let timeout = duration(seconds)?;
+            self.gpu.joined().into_iter().chain([self.inner()?]).for_each(|it| it.set_timeout(timeout));
             Ok(())
         })
     }
@@ -193,7 +229,18 @@ impl Communicator {
         self.reporting(py, || Ok(self.inner().and_then(|inner| py.detach(|| inner.status()))?))
     }
 
+    /// Raises the error that may have spoilt calls on the GPU, if one is known.
+    fn check_gpu(&self, py: Python) -> PyResult<()> {
+        self.reporting(py, || Ok(self.gpu.status(py)?))
+    }
+
+    /// `check_gpu`, once the calls on the GPU have ended, apart from those in graphs.
+    fn finish_gpu(&self, py: Python) -> PyResult<()> {
+        self.reporting(py, || self.aborting_if_interrupted(py, self.gpu.finish(py)))
+    }
+
     fn abort(&self, py: Python) {
+        self.gpu.abort(py);
         if let Ok(inner) = self.inner() {
             py.detach(|| inner.abandon());
         }
@@ -203,12 +250,13 @@ impl Communicator {
     /// Aborts if a call is under way, so that none outlives the interpreter.
     fn abort_if_busy(&self, py: Python) {
         // In a forked child, a thread that is gone may hold a flight's lock.
-        if process::id() == self.process && !self.fleet.under_way(py).is_empty() {
+        if process::id() == self.process && !(self.fleet.under_way(py).is_empty() && self.gpu.settles(py)) {
             self.abort(py);
         }
     }
 
-    /// Waits for all calls but receives, and leaves. Of errors, it raises only a mismatch that nobody had seen.
+    /// Waits for all calls but receives, and leaves. Of errors that nobody had seen, it raises a
+    /// mismatch, and any that may have spoilt a call on the GPU.
     fn close(&self, py: Python) -> PyResult<()> {
         self.reporting(py, || {
             for flight in self.fleet.under_way(py).iter().filter(|flight| !flight.is_receive) {
@@ -216,14 +264,15 @@ impl Communicator {
                     return Err(interruption.into());
                 }
             }
-            let Some(inner) = lock(&self.inner).take() else { return Ok(()) };
+            let on_gpu = self.aborting_if_interrupted(py, self.gpu.close(py));
+            let Some(inner) = lock(&self.inner).take() else { return on_gpu };
             if !self.fleet.under_way(py).is_empty() {
                 py.detach(|| inner.leave());
                 self.fleet.under_way(py);
             }
             match py.detach(move || inner.status().is_ok().then(|| inner.finish())) {
                 Some(Err(error)) if error.kind() == ErrorKind::Mismatch => Err(error.into()),
-                _ => Ok(()),
+                _ => on_gpu,
             }
         })
     }

@@ -10,6 +10,8 @@ pub enum Class {
     Uint,
     Float,
     Bfloat,
+    E4m3,
+    E5m2,
     Complex,
     /// Bytes that can be moved but not reduced. The number is DLPack's code for them, or 0.
     Opaque(u8),
@@ -36,6 +38,8 @@ impl Element {
             (Uint, 2) => U16,
             (Uint, 4) => U32,
             (Uint, 8) => U64,
+            (E4m3, 1) => F8E4M3,
+            (E5m2, 1) => F8E5M2,
             (Bfloat, 2) => Bf16,
             (Float, 2) | (Complex, 4) => F16,
             (Float, 4) | (Complex, 8) => F32,
@@ -54,6 +58,8 @@ impl fmt::Display for Element {
             Class::Uint => write!(f, "uint{bits}"),
             Class::Float => write!(f, "float{bits}"),
             Class::Bfloat => write!(f, "bfloat{bits}"),
+            Class::E4m3 => write!(f, "float8_e4m3fn"),
+            Class::E5m2 => write!(f, "float8_e5m2"),
             Class::Complex => write!(f, "complex{bits}"),
             Class::Opaque(_) => write!(f, "an opaque type of {bits} bits"),
         }

@@ -37,7 +37,7 @@ impl Flight {
     /// The request must be that of these calls.
     pub unsafe fn new(request: Request, calls: Calls) -> Self {
         let is_receive = calls.iter().any(|call| call.collective == Collective::Recv);
-        let is_staged = calls.iter().any(Prepared::has_staged_output);
+        let is_staged = calls.iter().any(|call| call.staged_output().is_some());
         let under_way = Mutex::new(Some((Arc::new(request), calls)));
         Self { under_way, outcome: OnceLock::new(), is_receive, is_staged }
     }

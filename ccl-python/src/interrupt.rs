@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use pyo3::prelude::*;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -14,9 +14,7 @@ pub fn on_thread<T: Send + 'static>(
     py: Python,
     work: impl FnOnce() -> ccl::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (sender, mut receiver) = mpsc::channel();
-    let spawned = thread::Builder::new().name("ccl-python".into()).spawn(move || _ = sender.send(work()));
-    spawned.map_err(|error| ccl::Error::system("start a thread", error))?;
+    let mut receiver = spawn(work)?;
     loop {
         let receiver = &mut receiver;
         match py.detach(move || receiver.recv_timeout(SLICE)) {
@@ -25,6 +23,13 @@ pub fn on_thread<T: Send + 'static>(
             Err(error) => return Err(ccl::Error::system("finish the call", error).into()),
         }
     }
+}
+
+/// Gives the work's outcome through a channel.
+pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> ccl::Result<Receiver<T>> {
+    let (sender, receiver) = mpsc::channel();
+    let spawned = thread::Builder::new().name("ccl-python".into()).spawn(move || _ = sender.send(work()));
+    spawned.map(|_| receiver).map_err(|error| ccl::Error::system("start a thread", error))
 }
 
 pub fn duration(seconds: Option<f64>) -> Result<Option<Duration>> {

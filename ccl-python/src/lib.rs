@@ -2,7 +2,8 @@
 //!
 //! A Python object is read as an [`array::Array`]. One array, or a list of them, is an [`operand::Operand`].
 //! A [`call::Prepared`] call has checked its operands' lengths, and a
-//! [`flight::Flight`] keeps them alive until the library has let go of them.
+//! [`flight::Flight`] keeps them alive until the library has let go of them. On a GPU it is a [`launch::Launch`]
+//! instead, and PyTorch's allocator keeps them.
 //!
 //! No thread of the library ever runs Python.
 
@@ -12,8 +13,10 @@ mod communicator;
 mod element;
 mod error;
 mod flight;
+mod gpu;
 mod interrupt;
 mod joining;
+mod launch;
 mod memory;
 mod operand;
 mod range;
@@ -29,6 +32,7 @@ mod _core {
     use super::{
         communicator::Communicator,
         joining::{join, join_launched, new_id, shorter_timeout},
+        launch::Launch,
         memory::SharedMemory,
         range::Range,
         request::Request,

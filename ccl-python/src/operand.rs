@@ -1,8 +1,9 @@
 //! One side of a call, as the library wants it: in one run of memory, or in one for each rank.
 
-use crate::array::{Access, Array};
+use crate::array::{Access, Array, Place};
 use crate::element::Element;
 use crate::error::{Result, invalid};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use smallvec::SmallVec;
@@ -14,10 +15,16 @@ use std::ptr;
 pub struct Operand {
     arrays: SmallVec<Array, 1>,
     is_list: bool,
-    /// Its capacity is the copy.
-    staging: Option<Vec<u8>>,
+    staging: Option<Staging>,
     /// Empty unless the call is made with lists of addresses.
     pub addresses: Vec<*mut u8>,
+}
+
+enum Staging {
+    /// Its capacity is the copy.
+    Host(Vec<u8>),
+    /// A flat tensor, which only PyTorch's operations fill and read.
+    Gpu(Box<Array>),
 }
 
 // SAFETY: the addresses are those of its arrays, or of its copy.
@@ -38,6 +45,10 @@ impl Operand {
 
     pub fn element(&self) -> Option<Element> {
         self.arrays.first().map(|array| array.element)
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.arrays.iter().map(|array| array.place)
     }
 
     pub fn count(&self) -> usize {
@@ -88,8 +99,34 @@ impl Operand {
         if staging.try_reserve_exact(bytes).is_err() {
             invalid!("there is no memory for a contiguous copy of {bytes} bytes");
         }
-        self.staging = Some(staging);
+        self.staging = Some(Staging::Host(staging));
         Ok(())
+    }
+
+    /// `stage` for a call on a GPU. PyTorch's current stream fills the copy of an input.
+    pub fn stage_on_gpu(&mut self, py: Python, is_input: bool) -> Result<()> {
+        let copy = helpers(py)?.call_method1(intern!(py, "flat_copy"), (self.tensors()?, is_input))?;
+        let copy = Array::new(&copy, Access::Write)?;
+        assert!(copy.is_contiguous() && copy.bytes() == self.bytes());
+        self.staging = Some(Staging::Gpu(copy.into()));
+        Ok(())
+    }
+
+    /// Has PyTorch's current stream write the copy, if there is one, to the tensors.
+    pub fn unpack_on_gpu(&self, py: Python) -> Result<()> {
+        if let Some(copy) = self.copy_on_gpu()? {
+            helpers(py)?.call_method1(intern!(py, "spread"), (copy, self.tensors()?))?;
+        }
+        Ok(())
+    }
+
+    pub fn tensors(&self) -> Result<Vec<&Py<PyAny>>> {
+        self.arrays.iter().map(Array::tensor).collect()
+    }
+
+    pub fn copy_on_gpu(&self) -> Result<Option<&Py<PyAny>>> {
+        let Some(Staging::Gpu(copy)) = &self.staging else { return Ok(None) };
+        copy.tensor().map(Some)
     }
 
     pub fn is_staged(&self) -> bool {
@@ -103,18 +140,19 @@ impl Operand {
     /// Where the library finds it.
     pub fn base(&mut self) -> *mut u8 {
         match &mut self.staging {
-            Some(staging) => staging.as_mut_ptr(),
+            Some(Staging::Host(copy)) => copy.as_mut_ptr(),
+            Some(Staging::Gpu(copy)) => copy.base,
             None => self.filled().next().map_or(ptr::null_mut(), |array| array.base),
         }
     }
 
-    /// Fills the copy, if there is one.
+    /// Fills the copy, if the host has one.
     pub fn pack(&mut self) {
         // SAFETY: the run is in a live array, and the place is in the copy.
         self.for_each_staged(|run, place, bytes| unsafe { ptr::copy_nonoverlapping(run, place, bytes) });
     }
 
-    /// Writes the copy, if there is one, to the arrays.
+    /// Writes the copy, if the host has one, to the arrays.
     ///
     /// # Safety
     /// The arrays must have been opened for writing, and the copy must have been filled.
@@ -125,7 +163,8 @@ impl Operand {
 
     #[inline]
     fn for_each_staged(&mut self, copy: impl Fn(*mut u8, *mut u8, usize)) {
-        let Some(mut place) = self.staging.as_mut().map(Vec::as_mut_ptr) else { return };
+        let Some(Staging::Host(staging)) = &mut self.staging else { return };
+        let mut place = staging.as_mut_ptr();
         for array in &self.arrays {
             array.for_each_run(|run, bytes| {
                 copy(run, place, bytes);
@@ -133,4 +172,8 @@ impl Operand {
             });
         }
     }
+}
+
+fn helpers(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
+    py.import(intern!(py, "ccl_rs.torch._tensors"))
 }

@@ -1,5 +1,6 @@
 //! Python's operations on Python's types, in the library's terms.
 
+use crate::array::Processor;
 use crate::element::{Class, Element};
 use crate::error::{Result, invalid};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -26,7 +27,7 @@ impl Arithmetic {
     }
 
     /// `op` is a name, or a `PremulSum`.
-    pub fn reducing(element: Element, op: &Bound<PyAny>) -> Result<Self> {
+    pub fn reducing(element: Element, op: &Bound<PyAny>, processor: Processor) -> Result<Self> {
         let plain = Self::moving(element);
         if element.number().is_none() {
             invalid!("{element} can be moved, but not reduced");
@@ -36,17 +37,20 @@ impl Arithmetic {
         };
         let name = name.to_str()?;
         let built_in = |op| Ok(Self { op, ..Self::moving(element) });
-        let custom = |op| Ok(Self { scale: 1, custom: Some(op), ..Self::moving(element) });
+        let custom = |op| match processor {
+            Processor::Host => Ok(Self { scale: 1, custom: Some(op), ..Self::moving(element) }),
+            Processor::Gpu => invalid!("op is {name}, which works on {element} only in host memory"),
+        };
         let bitwise = |op| custom(CustomOp::bitwise(plain.data_type, op));
         use Class::*;
         match (name, element.class) {
             ("sum" | "max" | "bor", Bool) => built_in(Op::Max),
             ("prod" | "min" | "band", Bool) => built_in(Op::Min),
             ("sum", _) => built_in(Op::Sum),
-            ("avg", Int | Uint | Float | Bfloat | Complex) => built_in(Op::Avg),
-            ("prod", Int | Uint | Float | Bfloat) => built_in(Op::Prod),
-            ("min", Int | Uint | Float | Bfloat) => built_in(Op::Min),
-            ("max", Int | Uint | Float | Bfloat) => built_in(Op::Max),
+            ("avg", Int | Uint | Float | Bfloat | E4m3 | E5m2 | Complex) => built_in(Op::Avg),
+            ("prod", Int | Uint | Float | Bfloat | E4m3 | E5m2) => built_in(Op::Prod),
+            ("min", Int | Uint | Float | Bfloat | E4m3 | E5m2) => built_in(Op::Min),
+            ("max", Int | Uint | Float | Bfloat | E4m3 | E5m2) => built_in(Op::Max),
             ("band", Int | Uint) => bitwise(Bitwise::And),
             ("bor", Int | Uint) => bitwise(Bitwise::Or),
             ("bxor", Int | Uint | Bool) => bitwise(Bitwise::Xor),

@@ -144,6 +144,13 @@ class BeyondGloo(TorchCase):
             dist.all_gather_into_tensor(output := torch.empty_like(inputs), inputs[self.rank])
             assert_same(output.view(torch.uint8), inputs.view(torch.uint8), dtype)
 
+    @on_ranks(2)
+    def test_float8(self) -> None:
+        for dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
+            for op, expected in [(ReduceOp.SUM, [4, -1]), (ReduceOp.AVG, [2, -0.5]), (ReduceOp.MIN, [1, -2])]:
+                dist.all_reduce(data := torch.tensor([[1, 1], [3, -2]][self.rank]).to(dtype), op)
+                self.assertEqual(data.float().tolist(), expected)
+
     @on_ranks(3)
     def test_averages_and_premultiplied_sums(self) -> None:
         for dtype in (*INTEGERS, *FLOATS, *COMPLEX):
@@ -247,7 +254,7 @@ class BeyondGloo(TorchCase):
         cases: dict[str, Callable[[], object]] = {
             "not defined for float32": lambda: dist.all_reduce(three, ReduceOp.BXOR),
             "not defined for bool": lambda: dist.all_reduce(three.bool(), ReduceOp.AVG),
-            "not reduced": lambda: dist.all_reduce(three.to(torch.float8_e5m2)),
+            "not reduced": lambda: dist.all_reduce(three.to(torch.float8_e5m2fnuz)),
             "on meta": lambda: dist.all_reduce(three.to("meta")),
             "sparse, nested": lambda: dist.broadcast(three.to_sparse(), 0),
             "negated view": lambda: dist.all_reduce(torch.tensor([1j]).conj().imag),

@@ -1,9 +1,10 @@
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, final
+from typing import Any, TypeAlias, final, overload
 
 __all__ = [
     "VERSION",
     "Communicator",
+    "Launch",
     "Range",
     "Request",
     "SharedMemory",
@@ -24,6 +25,16 @@ class Request:
     def wait(self, timeout: float | None = None) -> bool: ...
 
 @final
+class Launch:
+    @property
+    def tensors(self) -> list[Any]: ...
+    @property
+    def is_staged(self) -> bool: ...
+    def join(self) -> int: ...
+    def enqueue(self, stream: int) -> None: ...
+    def deliver(self) -> None: ...
+
+@final
 class Communicator:
     @property
     def rank(self) -> int: ...
@@ -31,6 +42,7 @@ class Communicator:
     def size(self) -> int: ...
     @property
     def former_ranks(self) -> list[int]: ...
+    @overload
     def call(
         self,
         collective: str,
@@ -43,6 +55,20 @@ class Communicator:
         send_counts: Sequence[int] | None = None,
         recv_counts: Sequence[int] | None = None,
     ) -> Request | None: ...
+    @overload
+    def call(
+        self,
+        collective: str,
+        wait: None,
+        send: object,
+        recv: object,
+        op: str | float | None,
+        root: int | None = None,
+        tag: int = 0,
+        send_counts: Sequence[int] | None = None,
+        recv_counts: Sequence[int] | None = None,
+    ) -> Launch: ...
+    @overload
     def call_each(
         self,
         collective: str,
@@ -51,10 +77,21 @@ class Communicator:
         recvs: Sequence[object],
         op: str | float | None,
     ) -> Request | None: ...
+    @overload
+    def call_each(
+        self,
+        collective: str,
+        wait: None,
+        sends: Sequence[object],
+        recvs: Sequence[object],
+        op: str | float | None,
+    ) -> Launch: ...
     def split(self, color: int | None, key: int) -> Communicator | None: ...
     def shrink(self, excluded: Sequence[int], make_error: _MakeError) -> Communicator: ...
     def set_timeout(self, seconds: float | None) -> None: ...
     def check(self) -> None: ...
+    def check_gpu(self) -> None: ...
+    def finish_gpu(self) -> None: ...
     def abort(self) -> None: ...
     def abort_if_busy(self) -> None: ...
     def close(self) -> None: ...

@@ -2,7 +2,7 @@
 //!
 //! It joined the stable ABI unchanged in 3.11, so PyO3 hides it from a module for 3.10, and it is declared here.
 
-use super::{Access, Array, Owner, read_only};
+use super::{Access, Array, Owner, Place, read_only};
 use crate::element::{Class, Element};
 use crate::error::{Result, invalid};
 use pyo3::ffi::PyObject;
@@ -71,12 +71,12 @@ pub fn read(object: &Bound<PyAny>, access: Access) -> Result<Array> {
     // A scalar has no strides, and ctypes gives none.
     if strides.is_null() {
         let axis = ((len / itemsize) as usize, itemsize);
-        return Array::laid_out(buf, element, [axis].into_iter(), Owner::Buffer(view));
+        return Array::laid_out((Place::Host, buf), element, [axis].into_iter(), Owner::Buffer(view));
     }
     // SAFETY: each has `ndim` entries, and lives as long as the view.
     let [shape, strides] = [shape, strides].map(|it| unsafe { slice::from_raw_parts(it, ndim as usize) });
     let axes = shape.iter().zip(strides).map(|(&length, &stride)| (length as usize, stride));
-    Array::laid_out(buf, element, axes, Owner::Buffer(view))
+    Array::laid_out((Place::Host, buf), element, axes, Owner::Buffer(view))
 }
 
 /// Reads a format of the `struct` module, as PEP 3118 extends it.

@@ -1,6 +1,6 @@
 //! DLPack, version 1 and the unversioned form before it.
 
-use super::{Access, Array, Owner, read_only};
+use super::{Access, Array, Owner, Place, read_only};
 use crate::element::{Class, Element};
 use crate::error::{Result, invalid};
 use pyo3::exceptions::PyTypeError;
@@ -13,6 +13,7 @@ pub const MAJOR_VERSION: u32 = 1;
 
 /// `kDLCPU`, and the pinned memory of CUDA and ROCm.
 const HOST_DEVICES: [i32; 3] = [1, 3, 11];
+const CUDA_DEVICE: i32 = 2;
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
 
@@ -69,9 +70,11 @@ impl Description {
     /// # Safety
     /// A producer must have filled this in, for memory that `owner` keeps alive.
     pub(super) unsafe fn to_array(&self, owner: Owner) -> Result<Array> {
-        if !HOST_DEVICES.contains(&self.device_type) {
-            invalid!("the array is not in host memory: its DLPack device type is {}", self.device_type);
-        }
+        let place = match self.device_type {
+            kind if HOST_DEVICES.contains(&kind) => Place::Host,
+            CUDA_DEVICE => Place::Gpu(self.device_id as u16),
+            kind => invalid!("the array is not in host memory: its DLPack device type is {kind}"),
+        };
         let element = self.element()?;
         let base = self.data.wrapping_add(self.byte_offset as usize);
         let entries = |list: *const i64| match list.is_null() {
@@ -82,11 +85,11 @@ impl Description {
         let (shape, width) = (entries(self.shape), element.bytes as isize);
         if self.strides.is_null() {
             let count = shape.iter().fold(1, |count: usize, &length| count.saturating_mul(length as usize));
-            return Array::laid_out(base, element, [(count, width)].into_iter(), owner);
+            return Array::laid_out((place, base), element, [(count, width)].into_iter(), owner);
         }
         let axes = shape.iter().zip(entries(self.strides));
         let axes = axes.map(|(&length, &stride)| (length as usize, (stride as isize).wrapping_mul(width)));
-        Array::laid_out(base, element, axes, owner)
+        Array::laid_out((place, base), element, axes, owner)
     }
 
     fn element(&self) -> Result<Element> {
@@ -101,6 +104,8 @@ impl Description {
             (4, 1) => Class::Bfloat,
             (5, 1) => Class::Complex,
             (6, 1) => Class::Bool,
+            (10, 1) => Class::E4m3,
+            (12, 1) => Class::E5m2,
             (code, _) => Class::Opaque(code),
         };
         Ok(Element { class, bytes: bits / 8 })

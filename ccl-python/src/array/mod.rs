@@ -10,6 +10,7 @@ use crate::error::{Result, invalid};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use std::fmt;
 use strides::Strides;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,8 +19,32 @@ pub enum Access {
     Write,
 }
 
+/// Whose memory an array is in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Host,
+    Gpu(u16),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => write!(f, "in host memory"),
+            Self::Gpu(ordinal) => write!(f, "on GPU {ordinal}"),
+        }
+    }
+}
+
+/// What runs a call, and makes its copies. The host can't reach a GPU's memory, but some GPUs reach the host's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Processor {
+    Host,
+    Gpu,
+}
+
 /// Elements in row-major order, which stay where they are for as long as this lives.
 pub struct Array {
+    pub place: Place,
     pub base: *mut u8,
     pub element: Element,
     pub count: usize,
@@ -60,7 +85,7 @@ impl Array {
 
     /// `axes` gives the length of each, and its stride in bytes, outermost first.
     fn laid_out(
-        base: *mut u8,
+        (place, base): (Place, *mut u8),
         element: Element,
         axes: impl DoubleEndedIterator<Item = (usize, isize)> + Clone,
         owner: Owner,
@@ -73,7 +98,7 @@ impl Array {
             invalid!("the array has {count} elements, but no memory");
         }
         let strides = if count == 0 { None } else { Strides::new(element.bytes, axes) };
-        Ok(Self { base, element, count, strides, owner })
+        Ok(Self { place, base, element, count, strides, owner })
     }
 
     /// Makes sure of a tensor's memory, whatever becomes of the tensor. A call that ends at once is spared the cost.
@@ -83,6 +108,14 @@ impl Array {
         {
             self.owner = Owner::Object(storage);
         }
+    }
+
+    /// The tensor whose memory it is, until `hold_memory`.
+    pub fn tensor(&self) -> Result<&Py<PyAny>> {
+        let Owner::Tensor(tensor) = &self.owner else {
+            invalid!("a call on a GPU takes only PyTorch's tensors")
+        };
+        Ok(tensor)
     }
 
     pub fn bytes(&self) -> usize {

@@ -39,7 +39,7 @@ class Collectives:
             return self._run(self._sum_sparse, opts, [tensor], "allreduce", tensor, operation(opts))
         return self._run(self._one, opts, [tensor], "allreduce", tensor, tensor, operation(opts))
 
-    def _sum_sparse(self, _name: str, _wait: bool, tensor: Tensor, op: str | float) -> None:
+    def _sum_sparse(self, _name: str, _wait: bool | None, tensor: Tensor, op: str | float) -> None:
         if op != "sum":
             raise InvalidArgumentError(f"op is {op}, but a sparse tensor can only be summed")
         sum_sparse(self._member.core, tensor)
@@ -126,19 +126,22 @@ class Collectives:
         return self._run(self._one, opts, [output], "alltoallv", input, output, None, None, 0, sent, received)
 
     def barrier(self, *given: Any, **named: Any) -> Work:
-        return self._run(self._one, options(BarrierOptions, given, named), [], "barrier", None, None, None)
+        opts = options(BarrierOptions, given, named)
+        if self._member.gpu.device is not None:
+            self._member.finish_gpu(opts.timeout)
+        return self._run(self._one, opts, [], "barrier", None, None, None)
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         self._member.barrier_within(options(BarrierOptions, (timeout,), {}).timeout)
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
-        return self._member.message("send", only(tensors), None, dstRank, tag)
+        return self._member.send(only(tensors), dstRank, tag)
 
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Work:
-        return self._member.message("recv", None, only(tensors), srcRank, tag)
+        return self._member.recv(only(tensors), srcRank, tag)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
-        return self._member.message("recv", None, only(tensors), None, tag)
+        return self._member.recv(only(tensors), None, tag)
 
     def start_coalescing(self, _device: object = None) -> None:
         self._member.start_coalescing()

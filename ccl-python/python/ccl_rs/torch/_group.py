@@ -9,6 +9,7 @@ and for shrinking, and stands alone where other devices have other backends.
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from ._collectives import Collectives
 from ._member import Member
 from ._untraced import untraced
 
-_CPU = torch.device("cpu")
+_DEVICES = (torch.device("cpu"), torch.device("cuda"))
 
 
 @untraced
@@ -32,12 +33,17 @@ class BackendCCL(Collectives, Backend):
     def options(self) -> Backend.Options:
         return Backend.Options("ccl", self._member.timeout)
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, group: ProcessGroup | None = None) -> None:
         Backend.__init__(self, member.core.rank, member.core.size)
         self._bind(member)
+        self._group = None if group is None else weakref.proxy(group)
 
     def shrink(self, ranks_to_exclude: list[int], _flags: int = 0, _options: object = None) -> BackendCCL:
-        return BackendCCL(self._member.shrink(ranks_to_exclude))
+        rest = BackendCCL(self._member.shrink(ranks_to_exclude))
+        # PyTorch lets the new group take tensors of only one device: that which the old is bound to, or the CPU.
+        if self._group is not None and self._member.gpu.device is not None:
+            self._group.bound_device_id = self._member.gpu.device
+        return rest
 
 
 @untraced
@@ -55,8 +61,9 @@ class ProcessGroupCCL(Collectives, ProcessGroup):
 class _WithBackend(ProcessGroupCCL):
     def __init__(self, member: Member, store: Any) -> None:
         super().__init__(member, store)
-        self._backend = BackendCCL(member)
-        self._register_backend(_CPU, ProcessGroup.BackendType.CUSTOM, self._backend)
+        self._backend = BackendCCL(member, self)
+        for device in _DEVICES:
+            self._register_backend(device, ProcessGroup.BackendType.CUSTOM, self._backend)
         self._set_default_backend(ProcessGroup.BackendType.CUSTOM)
 
 
@@ -65,11 +72,11 @@ class _WithoutBackend(ProcessGroupCCL):
     """It answers for itself what a group would ask its backend."""
 
     supports_coalescing = supports_shrinking = supports_splitting = supports_time_estimate = False
-    _device_types = (_CPU,)
+    _device_types = _DEVICES
     _name = _description = ""
 
     def _get_backend(self, device: torch.device) -> _WithoutBackend:
-        if device.type != "cpu":
+        if torch.device(device.type) not in _DEVICES:
             raise RuntimeError(f"No backend type associated with device type {device.type}")
         return self
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -18,9 +19,11 @@ from .. import _core
 from .._errors import InvalidArgumentError, InvalidUsageError
 from . import _joining
 from ._futures import Futures
+from ._gpu import Gpu, GpuWork
+from ._messages import Arrival, copy_to_send
 from ._options import UNSET_TIMEOUT, seconds
-from ._turns import Deferred, Turns
-from ._work import ENDED, Joint, Work
+from ._turns import Turns
+from ._work import ENDED, BaseWork, Joint, Work
 
 _PROFILED_AS = {
     "allreduce": "all_reduce",
@@ -38,8 +41,9 @@ class Member:
         self.make_error = partial(_make_error, global_ranks)
         self._turns = Turns()
         self.futures = Futures(core, self._turns)
+        self.gpu = Gpu(core)
         self.calls = 0
-        self._coalesced: list[Work] | None = None
+        self._coalesced: list[BaseWork] | None = None
 
     @classmethod
     def join(cls, options: Any) -> Member:
@@ -56,6 +60,9 @@ class Member:
     ) -> dist.Work:
         """`make` is the core's `call` or `call_each`."""
         self.calls += 1
+        is_on_gpu = getattr(results[0] if results else arguments[0], "is_cuda", False)
+        if is_on_gpu:
+            make = partial(self.gpu.enqueue, make)
         if profiler._is_profiler_enabled or _len_torch_dispatch_stack():
             make = _observed(make)
         has_timeout = opts.timeout != UNSET_TIMEOUT
@@ -64,24 +71,34 @@ class Member:
                 self._turns.take_all()
             make(name, True, *arguments)
             return ENDED
-        request: _core.Request | Deferred | None
-        if self._turns.waiting and not self._turns.is_free():
-            request = self.futures.defer(partial(make, name, False, *arguments))
+        end: object
+        if is_on_gpu:
+            # It can't be deferred, since its place in the current stream is now.
+            self._turns.take_all()
+            end = make(name, False, *arguments)
+        elif self._turns.waiting and not self._turns.is_free():
+            end = self.futures.defer(partial(make, name, False, *arguments))
         else:
-            request = make(name, False, *arguments)
-        work = self.started(name, request, results)
+            end = make(name, False, *arguments)
+        work = (GpuWork if is_on_gpu else Work)(self, name, end, results)
         if has_timeout:
             work.timeout_of_call = seconds(opts.timeout)
-        return work
+        return self._started(work)
 
-    def message(self, name: str, send: Any, recv: Any, peer: int | None, tag: int) -> dist.Work:
-        request = _observed(self.core.call)(name, False, send, recv, None, peer, tag)
-        return self.started(name, request, [recv if send is None else send])
+    def send(self, tensor: torch.Tensor, peer: int, tag: int) -> dist.Work:
+        sent = copy_to_send(self.core, tensor) if tensor.is_cuda else tensor
+        request = _observed(self.core.call)("send", False, sent, None, None, peer, tag)
+        return self._started(Work(self, "send", request, [tensor]))
 
-    def started(
-        self, name: str, request: _core.Request | Deferred | None, results: list[torch.Tensor]
-    ) -> Work:
-        work = Work(self, name, request, results)
+    def recv(self, tensor: torch.Tensor, peer: int | None, tag: int) -> dist.Work:
+        arrival = Arrival(tensor) if tensor.is_cuda else None
+        room = arrival.copy if arrival else tensor
+        request = _observed(self.core.call)("recv", False, None, room, None, peer, tag)
+        if arrival:
+            arrival.request = request
+        return self._started(Work(self, "recv", arrival or request, [tensor]))
+
+    def _started(self, work: BaseWork) -> dist.Work:
         if self._coalesced is not None:
             self._coalesced.append(work)
         return work
@@ -98,13 +115,23 @@ class Member:
         self.core.set_timeout(_core.shorter_timeout(seconds(timeout)))
         self.timeout = timeout
 
+    def finish_gpu(self, timeout: timedelta) -> None:
+        with self._within(timeout):
+            self.core.finish_gpu()
+
     def barrier_within(self, timeout: timedelta) -> None:
+        with self._within(timeout):
+            self.core.finish_gpu()
+            self.core.call("barrier", True, None, None, None)
+
+    @contextmanager
+    def _within(self, timeout: timedelta) -> Iterator[None]:
         """The library's own timeout is used, since its error names the ranks that are missing."""
         self._turns.take_all()
         if timeout != UNSET_TIMEOUT:
             self.core.set_timeout(timeout.total_seconds())
         try:
-            self.core.call("barrier", True, None, None, None)
+            yield
         finally:
             self.set_timeout(self.timeout)
 

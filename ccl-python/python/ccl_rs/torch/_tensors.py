@@ -27,8 +27,8 @@ def plain(tensor: torch.Tensor, is_written: bool) -> torch.Tensor:
                 f"a {type(tensor).__name__} has no memory of its own: pass a plain tensor"
             )
         return plain(tensor.trigger_wait(), is_written)
-    if not tensor.is_cpu:
-        raise InvalidArgumentError(f"the tensor is on {tensor.device}, but must be on the CPU")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise InvalidArgumentError(f"the tensor is on {tensor.device}, but must be on the CPU or on CUDA")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise InvalidArgumentError("the tensor is sparse, nested or quantized, which this call does not take")
     if not (tensor.is_conj() or tensor.is_neg()):
@@ -38,10 +38,35 @@ def plain(tensor: torch.Tensor, is_written: bool) -> torch.Tensor:
     return tensor.resolve_conj().resolve_neg()
 
 
+def flat_copy(tensors: list[torch.Tensor], is_filled: bool) -> torch.Tensor:
+    """What the core uses in place of CUDA tensors that don't lie end to end."""
+    flat = tensors[0].new_empty(sum(it.numel() for it in tensors))
+    if is_filled:
+        for part, tensor in zip(_parts(flat, tensors), tensors):
+            overwrite(part, tensor)
+    return flat
+
+
+def spread(flat: torch.Tensor, tensors: list[torch.Tensor]) -> None:
+    """The reverse of `flat_copy`."""
+    for part, tensor in zip(_parts(flat, tensors), tensors):
+        overwrite(tensor, part)
+
+
+def _parts(flat: torch.Tensor, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [part.view(it.shape) for part, it in zip(flat.split([it.numel() for it in tensors]), tensors)]
+
+
+def overwrite(target: torch.Tensor, source: torch.Tensor) -> None:
+    """Like the library's own writes, it is unseen by autograd, and works on any tensor."""
+    with torch.inference_mode():
+        target.data.copy_(source)
+
+
 def sum_sparse(core: _core.Communicator, tensor: torch.Tensor) -> None:
     """Every rank gathers all entries in rank order, and so adds them alike."""
     if not tensor.is_cpu:
-        raise InvalidArgumentError(f"the tensor is on {tensor.device}, but must be on the CPU")
+        raise InvalidArgumentError(f"the sparse tensor is on {tensor.device}, but must be on the CPU")
     own = tensor.detach().coalesce()
     description = torch.tensor([len(own.values()), hash((own.sparse_dim(), *own.shape))])
     descriptions = description.new_empty(core.size, 2)
