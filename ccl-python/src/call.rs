@@ -136,7 +136,11 @@ impl Prepared {
         let access = if is_kept { Access::Read } else { Access::Write };
         let mut recv = Side::new(("recv", receives, access), recv, recv_counts, size)?;
 
-        check_places(processor, send.operand.places().chain(recv.operand.places()))?;
+        if let Some(place @ Place::Gpu(_)) = common_place(send.operand.places().chain(recv.operand.places()))?
+            && processor == Processor::Host
+        {
+            invalid!("the array is not in host memory, but {place}");
+        }
         let element = match (send.operand.element(), recv.operand.element()) {
             (Some(sent), Some(received)) if sent != received => {
                 invalid!("the send buffer holds {sent}, but the recv buffer {received}")
@@ -255,17 +259,14 @@ impl Prepared {
     }
 }
 
-/// Whether a GPU can reach the place is for the library to say.
+/// The one place of all arrays, if there is an array.
 #[inline]
-pub fn check_places(processor: Processor, mut places: impl Iterator<Item = Place>) -> Result<()> {
-    let Some(first) = places.next() else { return Ok(()) };
-    if let Some(other) = places.find(|&place| place != first) {
-        invalid!("one array is {first}, but another is {other}");
+pub fn common_place(mut places: impl Iterator<Item = Place>) -> Result<Option<Place>> {
+    let Some(first) = places.next() else { return Ok(None) };
+    match places.find(|&place| place != first) {
+        Some(other) => invalid!("one array is {first}, but another is {other}"),
+        None => Ok(Some(first)),
     }
-    if processor == Processor::Host && first != Place::Host {
-        invalid!("the array is not in host memory, but {first}");
-    }
-    Ok(())
 }
 
 fn check_root(collective: Collective, root: Option<i64>, size: usize) -> Result<Rank> {

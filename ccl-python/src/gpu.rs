@@ -1,6 +1,5 @@
 //! A communicator's twin on a GPU. It is joined by the first call that needs it, so that others never load CUDA.
 
-use crate::array::Place;
 use crate::communicator::Communicator;
 use crate::error::{Failure, Result, invalid};
 use crate::flight::lock;
@@ -28,31 +27,20 @@ impl Gpu {
         lock(&self.twin).clone()
     }
 
-    /// The twin for a call on arrays in this place. The first such call waits for that of all other ranks.
-    pub fn reaching(
-        &self,
-        py: Python,
-        parent: &Communicator,
-        place: Place,
-    ) -> Result<Arc<ccl::Communicator>> {
-        if let Some(twin) = self.joined() {
-            let own = ordinal_of(&twin);
-            if matches!(place, Place::Gpu(wanted) if usize::from(wanted) != own) {
-                invalid!(
-                    "the tensor is {place}, but the group's first was on GPU {own}: make a group for each"
-                );
-            }
-            return Ok(twin);
+    /// The twin for a call on this GPU. The first such call waits for that of all other ranks.
+    pub fn on(&self, py: Python, parent: &Communicator, ordinal: usize) -> Result<Arc<ccl::Communicator>> {
+        let Some(twin) = self.joined() else {
+            // The other ranks would wait for one that cannot open its GPU.
+            let twin = parent.derive(py, move |parent| {
+                parent.on_device(&Device::open(ordinal).inspect_err(|_| parent.abort())?)
+            })?;
+            return Ok(lock(&self.twin).insert(Arc::new(twin)).clone());
+        };
+        let own = twin.device().expect("a twin is on a GPU").description().ordinal;
+        if ordinal != own {
+            invalid!("the tensor is on GPU {ordinal}, but the group's first was on GPU {own}");
         }
-        let twin = parent.derive(py, move |parent| {
-            let device = match place {
-                Place::Gpu(ordinal) => Device::open(ordinal.into()),
-                Place::Host => Device::current(),
-            };
-            // The other ranks would wait for this one.
-            parent.on_device(&device.inspect_err(|_| parent.abort())?)
-        })?;
-        Ok(lock(&self.twin).insert(Arc::new(twin)).clone())
+        Ok(twin)
     }
 
     pub fn note_known_end(&self) {
@@ -99,8 +87,4 @@ impl Gpu {
             failed => failed,
         }
     }
-}
-
-pub fn ordinal_of(twin: &ccl::Communicator) -> usize {
-    twin.device().expect("a twin is on a GPU").description().ordinal
 }

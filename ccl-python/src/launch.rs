@@ -1,11 +1,10 @@
 //! Calls that are ready for a GPU. Python chooses their stream, and keeps their memory until it has run them.
 
-use crate::array::{Place, Processor};
-use crate::call::{Prepared, check_places};
+use crate::array::Place;
+use crate::call::{Prepared, common_place};
 use crate::communicator::Communicator;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::flight::{Calls, lock};
-use crate::gpu::ordinal_of;
 use crate::operand::Operand;
 use ccl::Group;
 use ccl::gpu::StreamHandle;
@@ -16,7 +15,9 @@ use std::sync::Mutex;
 #[pyclass(frozen, module = "ccl_rs._core")]
 pub struct Launch {
     calls: Mutex<Calls>,
-    place: Place,
+    /// That of the tensors' GPU.
+    #[pyo3(get)]
+    ordinal: usize,
     /// All that the calls use, copies included.
     #[pyo3(get)]
     tensors: Vec<Py<PyAny>>,
@@ -29,9 +30,9 @@ pub struct Launch {
 impl Launch {
     pub fn new(communicator: &Bound<Communicator>, calls: Calls) -> Result<Self> {
         let operands = || calls.iter().flat_map(Prepared::operands);
-        let places = || operands().flat_map(Operand::places);
-        check_places(Processor::Gpu, places())?;
-        let place = places().next().unwrap_or(Place::Host);
+        let Some(Place::Gpu(ordinal)) = common_place(operands().flat_map(Operand::places))? else {
+            invalid!("the call is for a GPU, but none of its tensors is on one")
+        };
         let mut tensors = Vec::new();
         for operand in operands() {
             let used = operand.tensors()?.into_iter().chain(operand.copy_on_gpu()?);
@@ -40,7 +41,7 @@ impl Launch {
         let is_staged = calls.iter().any(|call| call.staged_output().is_some());
         Ok(Self {
             calls: calls.into(),
-            place,
+            ordinal: ordinal.into(),
             tensors,
             is_staged,
             communicator: communicator.clone().unbind(),
@@ -50,18 +51,11 @@ impl Launch {
 
 #[pymethods]
 impl Launch {
-    /// Joins on the GPU, if no call has yet, and returns its ordinal.
-    fn join(&self, py: Python) -> PyResult<usize> {
-        let communicator = self.communicator.get();
-        communicator
-            .reporting(py, || Ok(ordinal_of(&*communicator.gpu.reaching(py, communicator, self.place)?)))
-    }
-
     /// Puts the calls on the stream with this `cudaStream_t`, which must follow the one that they were prepared on.
     fn enqueue(&self, py: Python, stream: usize) -> PyResult<()> {
         let communicator = self.communicator.get();
         communicator.reporting(py, || {
-            let twin = communicator.gpu.reaching(py, communicator, self.place)?;
+            let twin = communicator.gpu.on(py, communicator, self.ordinal)?;
             let stream = StreamHandle::from_raw(ptr::without_provenance_mut(stream));
             Ok(py.detach(|| {
                 let (mut calls, mut group) = (lock(&self.calls), Group::new());

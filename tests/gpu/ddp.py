@@ -272,7 +272,7 @@ def check_fsdp2(rank: int) -> None:
 
     def shard(model: Any) -> Any:
         mesh = init_device_mesh(GPU.type, (RANKS,))
-        fully_shard([model[0]], mesh=mesh)
+        fully_shard(model[0], mesh=mesh)
         return fully_shard(model, mesh=mesh)
 
     compare_training(rank, shard)
@@ -302,8 +302,8 @@ def check_errors(rank: int) -> None:
 
 def check_host_tensors(rank: int) -> None:
     work = dist.all_reduce(on_gpu := values(rank), async_op=True)
-    dist.all_reduce(on_host := torch.ones(3))
-    raises(ValueError, "another is", dist.all_gather_into_tensor, torch.ones(2), on_gpu[:1])
+    dist.all_reduce(on_host := torch.ones(3, device="cpu"))
+    raises(ValueError, "another is", dist.all_gather_into_tensor, torch.ones(2, device="cpu"), on_gpu[:1])
     work.wait()
     same([on_gpu, on_host], [values(0) + values(1), torch.full((3,), 2.0)])
 
@@ -314,10 +314,12 @@ def check_destroying(rank: int) -> None:
     same(data, values(0) + values(1))
 
 
-def check_exit_with_a_call_under_way(rank: int) -> None:
+def exit_with_a_call_under_way(rank: int) -> None:
     dist.all_reduce(data := values(rank))
     let_rank_1_lag(rank)
-    dist.broadcast(data, 1)
+    dist.all_reduce(data)
+    if rank == 1:
+        same(data, (values(0) + values(1)) * 2)
 
 
 COMMON = [
@@ -334,51 +336,59 @@ COMMON = [
     check_fsdp2,
     check_a_graph,
 ]
-ONLY_CCL = [check_strides_and_float8, check_tags_and_any_source, check_errors]
+ONLY_CCL = [check_strides_and_float8, check_tags_and_any_source, check_host_tensors, check_errors]
 CHECKS = {
     "nccl": [check_library, *COMMON, check_destroying],
-    "ccl": [*COMMON, *ONLY_CCL, check_host_tensors, check_destroying, check_exit_with_a_call_under_way],
+    "ccl": [*COMMON, *ONLY_CCL, check_destroying],
 }
 
 
+def join(rank: int, backend: str, path: str, device: torch.device | None) -> None:
+    store = dist.FileStore(path, RANKS)
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=RANKS, timeout=CALL_TIMEOUT, device_id=device
+    )
+
+
 def play_rank(rank: int, backend: str, folder: str, passed: Any, together: Any) -> None:
-    """Runs the checks after those that are `passed`, and counts on."""
+    """Runs the checks after those that have `passed`, and counts on."""
     faulthandler.enable()
-    torch.cuda.set_device(GPU)
-    first = passed.value
-    together.wait()
-    for index, check in list(enumerate(CHECKS[backend]))[first:]:
-        started = time.monotonic()
-        faulthandler.dump_traceback_later(CHECK_TIMEOUT, exit=True)
-        try:
-            if not dist.is_initialized():
-                store, bound = dist.FileStore(f"{folder}/{index}", RANKS), GPU if backend == "nccl" else None
-                dist.init_process_group(
-                    backend, store=store, rank=rank, world_size=RANKS, timeout=CALL_TIMEOUT, device_id=bound
-                )
+    faulthandler.dump_traceback_later(CHECK_TIMEOUT, exit=True)
+    try:
+        torch.cuda.set_device(GPU)
+        first = passed.value
+        join(rank, backend, f"{folder}/{first}", GPU if backend == "nccl" else None)
+        for check in CHECKS[backend][first:]:
+            started = time.monotonic()
             check(rank)
-            if check is not check_exit_with_a_call_under_way:
-                torch.cuda.synchronize()
-        except Exception:  # noqa: BLE001
-            print(f"rank {rank}: {traceback.format_exc()}", end="", flush=True)
-            os._exit(1)
-        together.wait()
-        if rank == 0:
-            print(f"ok     {backend}: {check.__name__} ({time.monotonic() - started:.1f} s)", flush=True)
-            passed.value = index + 1
+            torch.cuda.synchronize()
+            together.wait()
+            faulthandler.dump_traceback_later(CHECK_TIMEOUT, exit=True)
+            if rank == 0:
+                print(f"ok     {backend}: {check.__name__} ({time.monotonic() - started:.1f} s)", flush=True)
+                passed.value += 1
+        if backend == "ccl":
+            if not dist.is_initialized():
+                join(rank, backend, f"{folder}/last", GPU)
+            exit_with_a_call_under_way(rank)
+    except Exception:  # noqa: BLE001
+        print(f"rank {rank}: {traceback.format_exc()}", end="", flush=True)
+        os._exit(1)
 
 
 def main(backend: str) -> int:
-    context, names = multiprocessing.get_context("spawn"), [check.__name__ for check in CHECKS[backend]]
+    names = [check.__name__ for check in CHECKS[backend]] + ["exit"]
+    context = multiprocessing.get_context("spawn")
     passed, failures = context.Value("i", 0, lock=False), 0
     with tempfile.TemporaryDirectory() as folder:
         while passed.value < len(names):
             try:
                 multiprocessing.spawn(play_rank, (backend, folder, passed, context.Barrier(RANKS)), RANKS)
+                print(f"ok     {backend}: exit")
             except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException) as error:
-                print(f"FAILED {backend}: {[*names, 'exit'][passed.value]}: {error}", flush=True)
-                passed.value += 1
+                print(f"FAILED {backend}: {names[passed.value]}: {error}", flush=True)
                 failures += 1
+            passed.value += 1
     print(f'{failures} failed with "{backend}" on PyTorch {torch.__version__}')
     return min(failures, 1)
 

@@ -2,6 +2,8 @@
 
 Streams, events and graphs are that driver's, so the library's kernels run behind the host's back. PyTorch's own
 operations still run on the host. Each first waits for the current stream, and so sees what it would on a GPU.
+
+A tensor's attribute `gpu` says where it is. Only `empty` and `ones` with `device="cpu"` make one on the host.
 """
 
 from __future__ import annotations
@@ -9,16 +11,17 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_float, c_void_p
+from ctypes import byref, c_float, c_int, c_void_p
 from functools import cache
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-NOT_READY, NON_BLOCKING, THREAD_LOCAL = 600, 1, 1
+NOT_READY, NON_BLOCKING, THREAD_LOCAL, DLPACK_CUDA = 600, 1, 1, 2
 
 
 @cache
@@ -76,6 +79,8 @@ class _Thread(threading.local):
 _thread = _Thread()
 _streams: list[Stream] = []
 """The first is the default one."""
+_kept: list[object] = []
+"""The host's allocator knows nothing of streams, so no memory is freed."""
 recorded: list[tuple[torch.Tensor, Stream]] = []
 """The calls of `record_stream`."""
 
@@ -121,39 +126,60 @@ def graph(into: Graph, capture_error_mode: str = "global") -> Iterator[None]:
     _call("cuGraphInstantiateWithFlags", byref(into.handle), captured, ctypes.c_ulonglong(0))
 
 
-class Future(torch.futures.Future):
+def _new_future(future: Any, devices: list[torch.device] | None = None) -> None:
+    torch._C.Future.__init__(future, [])
+    future.has_devices = bool(devices)
+
+
+def _set_result(future: Any, result: object) -> None:
     """One with devices is done only once the stream that completes it has come that far."""
-
-    def __init__(self, devices: list[torch.device] | None = None) -> None:
-        super().__init__()
-        self._has_devices = bool(devices)
-
-    def set_result(self, result: object) -> None:
-        if self._has_devices:
-            current_stream().synchronize()
-        super().set_result(result)
+    if future.has_devices:
+        current_stream().synchronize()
+    torch._C.Future.set_result(future, result)
 
 
 class _InStreamOrder(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self._kept: list[torch.UntypedStorage] = []
-        """The host's allocator knows nothing of streams, so no memory is freed."""
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes seconds."""
+        return False
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(it is not torch.Tensor for it in types):
+        if any(it not in (torch.Tensor, torch.nn.Parameter, FakeTensor) for it in types):
             return NotImplemented
         current_stream().synchronize()
         result = operation(*args, **kwargs or {})
         if type(result) is torch.Tensor:
-            self._kept.append(result.untyped_storage())
+            _kept.append(result.untyped_storage())
         return result
 
 
-def on_host(tensor: torch.Tensor) -> torch.Tensor:
-    """Leaves a tensor what it is."""
-    tensor.is_on_host = True
-    return tensor
+def _on_host_if_asked(make: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    def made(*arguments: Any, **named: Any) -> torch.Tensor:
+        tensor = make(*arguments, **named)
+        if named.get("device") == "cpu":
+            tensor.gpu = None
+        return tensor
+
+    return made
+
+
+def _describe_as_on_gpu() -> None:
+    """The core asks the sixth pointer of DLPack's table. In its answer, the device follows the address."""
+    pointer_in = ctypes.pythonapi.PyCapsule_GetPointer
+    pointer_in.restype = c_void_p
+    table = pointer_in(ctypes.py_object(torch.Tensor.__dlpack_c_exchange_api__), b"dlpack_exchange_api")
+    entry, signature = c_void_p.from_address(table + 40), ctypes.PYFUNCTYPE(c_int, ctypes.py_object, c_void_p)
+    truthfully = signature(entry.value or 0)
+
+    def describe(tensor: torch.Tensor, description: int) -> int:
+        truthfully(tensor, description)
+        if tensor.is_cuda:
+            (c_int * 2).from_address(description + 8)[:] = [DLPACK_CUDA, tensor.gpu]
+        return 0
+
+    _kept.append(callback := signature(describe))
+    entry.value = ctypes.cast(callback, c_void_p).value
 
 
 def install() -> None:
@@ -168,9 +194,15 @@ def install() -> None:
         CUDAGraph=Graph,
         graph=graph,
         is_current_stream_capturing=lambda: _thread.is_capturing,
+        get_device_capability=lambda _device: (9, 0),
         _sleep=lambda _cycles: None,
     )
-    torch.futures.Future = Future
-    torch.Tensor.is_cuda = property(lambda tensor: tensor.is_cpu and not hasattr(tensor, "is_on_host"))
+    torch.futures.Future.__init__, torch.futures.Future.set_result = _new_future, _set_result
+    torch.empty, torch.ones = _on_host_if_asked(torch.empty), _on_host_if_asked(torch.ones)
+    torch.Tensor.gpu = 0
+    torch.Tensor.is_cuda = property(lambda tensor: tensor.gpu is not None)
+    _describe_as_on_gpu()
     torch.Tensor.record_stream = lambda tensor, stream: recorded.append((tensor, stream))
+    # This one reads memory with no operation.
+    torch.Tensor.tolist = lambda tensor: torch._C.TensorBase.tolist(tensor.clone())
     _InStreamOrder().__enter__()

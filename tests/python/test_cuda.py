@@ -14,7 +14,6 @@ import simulated_cuda
 import torch
 import torch.distributed as dist
 from forked import DEADLINE, die, on_ranks, wait_until
-from simulated_cuda import on_host
 from torch_case import HAS_BACKENDS, TorchCase, assert_same
 
 BRIEFLY = timedelta(milliseconds=200)
@@ -34,7 +33,7 @@ class AsOnHardware(CudaCase):
     @on_ranks(2)
     def test_the_checks_for_a_real_gpu(self) -> None:
         ddp.GPU = torch.device("cpu")
-        for check in (*ddp.COMMON, *ddp.ONLY_CCL, ddp.check_destroying):
+        for check in [*ddp.COMMON, *ddp.ONLY_CCL, ddp.check_destroying]:
             check(self.rank)
         self.assertFalse(dist.is_initialized())
 
@@ -86,7 +85,7 @@ class Calls(CudaCase):
         if self.rank == 1:
             self.await_news("started")
         first, second = torch.ones(1), torch.ones(2)
-        future = dist.all_reduce(on_host(torch.ones(1)), async_op=True).get_future()
+        future = dist.all_reduce(torch.ones(1, device="cpu"), async_op=True).get_future()
         future.then(lambda _: dist.all_reduce(first))
         self.tell("started")
         dist.all_reduce(second, async_op=True).wait()
@@ -102,6 +101,18 @@ class Calls(CudaCase):
                 self.assertRaisesRegex(RuntimeError, "cannot be captured", dist.all_reduce, ones)
         dist.barrier()
         self.check_works()
+
+    @on_ranks(2)
+    def test_a_group_has_one_gpu(self) -> None:
+        self.check_works()
+        own, other = torch.ones(2), torch.ones(2)
+        other.gpu = 1
+        self.assertRaisesRegex(ValueError, "on GPU 1, but the group's first was on GPU 0", dist.all_reduce, other)
+        self.assertRaisesRegex(ValueError, "another is on GPU 1", dist.all_reduce_coalesced, [own, other])
+        self.check_works()
+        # Where a rank cannot open its own, no other waits for it.
+        group, expected = dist.new_group(), ["rank 1", "device is 1"][self.rank]
+        self.assertRaisesRegex(Exception, expected, dist.all_reduce, [own, other][self.rank], group=group)
 
 
 class Endings(CudaCase):
@@ -135,14 +146,28 @@ class Endings(CudaCase):
         dist.all_reduce(data := torch.ones(1 + self.rank))
         self.assertRaisesRegex(dist.DistBackendError, "differ", dist.send, data, 1 - self.rank)
 
+    @on_ranks(2, killed=[1])
+    def test_a_rank_that_dies_after_its_calls_fails_none(self) -> None:
+        work = dist.all_reduce(data := torch.ones(1), async_op=True)
+        if self.rank == 1:
+            self.await_news("ended")
+            die()
+        wait_until(work.is_completed)
+        self.tell("ended")
+        threading.Event().wait(0.3)
+        work.wait()
+        dist.destroy_process_group()
+        self.assertEqual(data.item(), 2)
+
     @on_ranks(2)
     def test_a_forked_child_gets_an_error(self) -> None:
         self.check_works()
         ones = torch.ones(1)
+        work = dist.all_reduce(torch.ones(1), async_op=True)
         if (child := os.fork()) == 0:
             try:
                 self.assertRaisesRegex(dist.DistBackendError, "fork", dist.barrier)
-                self.assertRaisesRegex(dist.DistBackendError, "fork", dist.group.WORLD._member.core.check_gpu)
+                self.assertFalse(work.is_success())
                 dist.destroy_process_group()
                 os._exit(0)
             finally:

@@ -35,7 +35,7 @@ impl fmt::Display for Place {
     }
 }
 
-/// What runs a call, and makes its copies. The host can't reach a GPU's memory, but some GPUs reach the host's.
+/// What runs a call, and makes its copies.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Processor {
     Host,

@@ -6,7 +6,6 @@ import time
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -27,15 +26,13 @@ _PAUSE = 0.0005
 class Gpu:
     """One group's use of it."""
 
+    device: torch.device | None = None
+    """Known from the first call on."""
+    side: torch.cuda.Stream
+    """For asynchronous calls."""
+
     def __init__(self, core: _core.Communicator) -> None:
         self._core = core
-        self.device: torch.device | None = None
-        """Known once a call has joined the ranks on it."""
-
-    @cached_property
-    def side(self) -> torch.cuda.Stream:
-        """For asynchronous calls. Its priority gets them processors while the program's kernels run."""
-        return torch.cuda.Stream(self.device, priority=-1)
 
     def enqueue(
         self, prepare: Callable[..., Any], name: str, is_blocking: bool, *arguments: Any
@@ -43,12 +40,11 @@ class Gpu:
         """`prepare` is the core's `call` or `call_each`. Returns the event after a call on the side stream."""
         launch: _core.Launch = prepare(name, None, *arguments)
         if self.device is None:
-            self._join(launch)
+            self._begin(torch.device("cuda", launch.ordinal))
         current = torch.cuda.current_stream(self.device)
         if is_blocking:
             launch.enqueue(current.cuda_stream)
-            if launch.is_staged:
-                launch.deliver()
+            launch.deliver()
             return None
         self.side.wait_stream(current)
         launch.enqueue(self.side.cuda_stream)
@@ -59,10 +55,11 @@ class Gpu:
                 launch.deliver()
         return self.side.record_event()
 
-    def _join(self, launch: _core.Launch) -> None:
+    def _begin(self, device: torch.device) -> None:
         if torch.cuda.is_current_stream_capturing():
             raise InvalidUsageError("a group's first call on CUDA tensors cannot be captured: make one before")
-        self.device = torch.device("cuda", launch.join())
+        # The priority gets calls their processors while the program's kernels run.
+        self.device, self.side = device, torch.cuda.Stream(device, priority=-1)
         # Freeing a communicator waits for the kernels of all, so none may be left when the interpreter frees them.
         weakref.finalize(self, self._core.abort_if_busy)
 

@@ -52,6 +52,7 @@ class Arrival:
         stream.wait_event(self._free)
         with torch.cuda.stream(stream):
             overwrite(self._tensor, self.copy)
+        stream.synchronize()
 
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:
