@@ -33,7 +33,7 @@ pub struct Communicator {
 #[derive(IntoPyObject)]
 enum Handle {
     Request(Request),
-    Launch(Launch),
+    Launch(Py<Launch>),
 }
 
 impl Communicator {
@@ -84,7 +84,7 @@ impl Communicator {
     fn proceed(this: &Bound<Self>, calls: Calls, wait: Option<bool>) -> Result<Option<Handle>> {
         Ok(match wait {
             Some(wait) => Self::run(this, calls, wait)?.map(Handle::Request),
-            None => Some(Handle::Launch(Launch::new(this, calls)?)),
+            None => Some(Handle::Launch(Py::new(this.py(), Launch::new(this, calls)?)?)),
         })
     }
 

@@ -337,7 +337,7 @@ COMMON = [
     check_a_graph,
 ]
 ONLY_CCL = [check_strides_and_float8, check_tags_and_any_source, check_host_tensors, check_errors]
-CHECKS = {
+CHECKS: dict[str, list[Callable[[int], None]]] = {
     "nccl": [check_library, *COMMON, check_destroying],
     "ccl": [*COMMON, *ONLY_CCL, check_destroying],
 }
@@ -358,15 +358,15 @@ def play_rank(rank: int, backend: str, folder: str, passed: Any, together: Any) 
         torch.cuda.set_device(GPU)
         first = passed.value
         join(rank, backend, f"{folder}/{first}", GPU if backend == "nccl" else None)
-        for check in CHECKS[backend][first:]:
+        for number, check in enumerate(CHECKS[backend][first:], first + 1):
             started = time.monotonic()
             check(rank)
             torch.cuda.synchronize()
             together.wait()
+            passed.value = number
             faulthandler.dump_traceback_later(CHECK_TIMEOUT, exit=True)
             if rank == 0:
                 print(f"ok     {backend}: {check.__name__} ({time.monotonic() - started:.1f} s)", flush=True)
-                passed.value += 1
         if backend == "ccl":
             if not dist.is_initialized():
                 join(rank, backend, f"{folder}/last", GPU)

@@ -138,7 +138,7 @@ def _set_result(future: Any, result: object) -> None:
     torch._C.Future.set_result(future, result)
 
 
-class _InStreamOrder(TorchDispatchMode):
+class _InStreamOrder(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Skipping it would import it, which takes seconds."""

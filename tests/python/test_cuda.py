@@ -8,12 +8,13 @@ import tempfile
 import threading
 import unittest
 from datetime import timedelta
+from pathlib import Path
 
 import ddp
 import simulated_cuda
 import torch
 import torch.distributed as dist
-from forked import DEADLINE, die, on_ranks, wait_until
+from forked import DEADLINE, Case, die, on_ranks, wait_until
 from torch_case import HAS_BACKENDS, TorchCase, assert_same
 
 BRIEFLY = timedelta(milliseconds=200)
@@ -27,6 +28,20 @@ class CudaCase(TorchCase):
     def joined_group(self) -> dist.ProcessGroup:
         self.check_works(group := dist.new_group())
         return group
+
+
+class WithoutCuda(Case):
+    @on_ranks(1)
+    def test_the_driver_is_not_loaded(self) -> None:
+        def is_loaded() -> bool:
+            return "simulated_cuda.so" in Path("/proc/self/maps").read_text()
+
+        before = is_loaded()
+        dist.init_process_group("ccl", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(1), async_op=True).wait()
+        dist.group.WORLD.barrier().wait()
+        dist.destroy_process_group()
+        self.assertEqual(is_loaded(), before)
 
 
 class AsOnHardware(CudaCase):
@@ -107,7 +122,9 @@ class Calls(CudaCase):
         self.check_works()
         own, other = torch.ones(2), torch.ones(2)
         other.gpu = 1
-        self.assertRaisesRegex(ValueError, "on GPU 1, but the group's first was on GPU 0", dist.all_reduce, other)
+        self.assertRaisesRegex(
+            ValueError, "on GPU 1, but the group's first was on GPU 0", dist.all_reduce, other
+        )
         self.assertRaisesRegex(ValueError, "another is on GPU 1", dist.all_reduce_coalesced, [own, other])
         self.check_works()
         # Where a rank cannot open its own, no other waits for it.
@@ -217,7 +234,9 @@ class Programs(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             variables = [os.environ | {"INIT": f"file://{folder}/store", "RANK": rank} for rank in "01"]
             command, pipe = [sys.executable, "-c", EXITING], subprocess.PIPE
-            ranks = [subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True) for env in variables]
+            ranks = [
+                subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True) for env in variables
+            ]
             outputs, errors = zip(*(rank.communicate(timeout=DEADLINE) for rank in ranks))
         self.assertEqual(([rank.returncode for rank in ranks], outputs), ([0, 0], ("", "2.0\n")), errors)
         self.assertNotIn("Traceback", "".join(errors))

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -15,9 +15,6 @@ from .._errors import InvalidUsageError
 from ._options import seconds
 from ._untraced import untraced
 from ._work import BaseWork
-
-if TYPE_CHECKING:
-    from ._member import Member
 
 _PAUSE = 0.0005
 """Between two looks at an event. Waiting for it in CUDA would have no timeout, and be deaf to Ctrl-C."""
@@ -57,7 +54,9 @@ class Gpu:
 
     def _begin(self, device: torch.device) -> None:
         if torch.cuda.is_current_stream_capturing():
-            raise InvalidUsageError("a group's first call on CUDA tensors cannot be captured: make one before")
+            raise InvalidUsageError(
+                "a group's first call on CUDA tensors cannot be captured: make one before"
+            )
         # The priority gets calls their processors while the program's kernels run.
         self.device, self.side = device, torch.cuda.Stream(device, priority=-1)
         # Freeing a communicator waits for the kernels of all, so none may be left when the interpreter frees them.

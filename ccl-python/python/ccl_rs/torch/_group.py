@@ -36,7 +36,7 @@ class BackendCCL(Collectives, Backend):
     def __init__(self, member: Member, group: ProcessGroup | None = None) -> None:
         Backend.__init__(self, member.core.rank, member.core.size)
         self._bind(member)
-        self._group = None if group is None else weakref.proxy(group)
+        self._group: Any = None if group is None else weakref.proxy(group)
 
     def shrink(self, ranks_to_exclude: list[int], _flags: int = 0, _options: object = None) -> BackendCCL:
         rest = BackendCCL(self._member.shrink(ranks_to_exclude))
