@@ -5,7 +5,12 @@ import sys
 
 from lab import Lab, isolate
 
-TESTS = ["relay::nine_ranks", "conformance::eight_ranks", "sharing::children_outlive", "failures::a_rank_dies"]
+TESTS = [
+    "relay::nine_ranks",
+    "conformance::eight_ranks",
+    "sharing::children_outlive",
+    "failures::a_rank_dies",
+]
 
 
 def main() -> None:

@@ -177,12 +177,14 @@ class Groups(TorchCase):
         self.check_works()
         self.assertEqual((dist.get_backend(), dist.group.WORLD.name()), ("ccl", "ccl"))
         self.assertEqual(dist.get_default_backend_for_device("cpu"), "gloo")
+        self.assertEqual(dist.get_default_backend_for_device("cuda"), "nccl")
+        self.assertEqual(dist.distributed_c10d._get_object_coll_device(), "cpu")
 
     @on_ranks(2)
     def test_a_backend_for_each_device(self) -> None:
         self.check_works(dist.new_group(backend="cpu:ccl"))
         self.check_works(mixed := dist.new_group(backend="cpu:ccl,cuda:gloo"))
-        self.assertEqual(len(mixed._device_types), 2 if HAS_BACKENDS else 1)
+        self.assertEqual(mixed._get_backend(torch.device("cuda")).name(), "gloo" if HAS_BACKENDS else "ccl")
 
 
 class Endings(TorchCase):
