@@ -4,7 +4,7 @@ use super::codes::{Status, guard};
 use super::memory::{self, Allocation};
 use ccl::{Rank, Window};
 use ccl_boundary::{Belongings, Opaque};
-use ccl_boundary::{Failure, Handle, Join, Out, Result, Shelf, arguments, group};
+use ccl_boundary::{Failure, Handle, Out, Result, Shelf, arguments, group};
 use std::ffi::c_int;
 use std::ptr::{self, null_mut};
 use std::sync::{Arc, OnceLock};
@@ -40,17 +40,11 @@ unsafe extern "C" fn onecclCommWindowRegister(
             return Err(arguments::unknown("flags", flags, "onecclWindowFlags_t"));
         }
         let (memory, address) = (memory::check_buffer(buffer, bytes)?, buffer.expose_provenance());
-        let place = Arc::new(OnceLock::new());
-        let number = WINDOWS.add(comm, || Ok(place.clone()))?;
-        let join = Join::errand(comm, move |communicator| {
+        *handle = WINDOWS.make_together(comm, move |communicator| {
             // SAFETY: The caller vouches for the buffer until it deregisters the window.
             let window = unsafe { communicator.window_at(ptr::with_exposed_provenance_mut(address), bytes) }?;
-            _ = place.set(Opened { window, rank: communicator.rank(), _memory: memory });
-            Ok(())
-        });
-        join.and_then(|join| group::join_when_needed(join, &mut { Handle::NULL }))
-            .inspect_err(|_| _ = WINDOWS.remove(comm, number))?;
-        handle.0 = number as usize;
+            Ok(Opened { window, rank: communicator.rank(), _memory: memory })
+        })?;
         Ok(())
     })
 }

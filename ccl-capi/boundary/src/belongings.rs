@@ -1,7 +1,9 @@
 //! Things that belong to a communicator, and go when it is destroyed.
 
-use crate::{Failure, Handle, Result, Shelf};
+use crate::{Failure, Handle, Join, Result, Shelf, group};
+use ccl::Communicator;
 use std::fmt::LowerHex;
+use std::sync::{Arc, OnceLock};
 
 /// A pointer that is only a number.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,5 +63,21 @@ impl<T: Send> Belongings<T> {
     /// Drops all that belong to `comm`.
     pub fn sweep(&self, comm: Handle) {
         self.shelf.take_all(|&(owner, _)| owner == comm);
+    }
+}
+
+impl<T: Send + Sync + 'static> Belongings<Arc<OnceLock<T>>> {
+    /// Adds an item that all ranks make together. In a group it is named now, and made at the end.
+    pub fn make_together(
+        &self,
+        comm: Handle,
+        make: impl FnOnce(&Communicator) -> ccl::Result<T> + Send + 'static,
+    ) -> Result<Opaque> {
+        let place = Arc::new(OnceLock::new());
+        let number = self.add(comm, || Ok(place.clone()))?;
+        let join = Join::errand(comm, move |communicator| make(communicator).map(|item| _ = place.set(item)));
+        join.and_then(|join| group::join_when_needed(join, &mut { Handle::NULL }))
+            .inspect_err(|_| _ = self.remove(comm, number))?;
+        Ok(Opaque(number as usize))
     }
 }

@@ -1,6 +1,5 @@
 //! Each thread's open group, which collects its calls until the outermost end.
 
-use super::meetings::Meetings;
 use super::ticket::Stub;
 use super::{Failure, Handle, Join, Member, Result, Ticket, table};
 use ccl::{Communicator, Group};
@@ -31,7 +30,6 @@ struct OpenGroup {
     joins: Vec<Join>,
     /// Whether using the handle of one of `joins` runs them.
     joins_when_needed: bool,
-    meetings: Meetings,
     /// Made for the first call that has a ticket.
     stub: Option<Stub>,
 }
@@ -43,7 +41,6 @@ impl OpenGroup {
     }
 
     fn run_joins(&mut self) -> Result {
-        mem::take(&mut self.meetings).run()?;
         if self.joins.is_empty() {
             return Ok(());
         }
@@ -132,11 +129,6 @@ pub fn join(join: Join, place: &mut Handle) -> Result {
         group.joins.push(join);
         Ok(())
     })
-}
-
-/// Does something for which all ranks of `comm` must meet, or keeps it for the end of the open group.
-pub fn meet(comm: Handle, work: impl FnOnce() -> Result + Send + 'static) -> Result {
-    if is_open() { with_open(|group| Ok(group.meetings.add(comm, Box::new(work)))) } else { work() }
 }
 
 /// [`join`] for a face whose programs may use the handle inside the group. One that doesn't block has no reason to

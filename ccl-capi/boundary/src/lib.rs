@@ -18,7 +18,6 @@ mod join;
 mod join_all;
 pub mod last_error;
 mod ledger;
-mod meetings;
 mod member;
 pub mod operations;
 mod out;

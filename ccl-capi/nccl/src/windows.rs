@@ -3,7 +3,7 @@
 use crate::codes::{Status, guard};
 use crate::memory::allocation_of;
 use ccl::gpu::Window;
-use ccl_boundary::{Belongings, Failure, Handle, Opaque, Out, Shelf, arguments, group};
+use ccl_boundary::{Belongings, Failure, Handle, Opaque, Out, Shelf, arguments};
 use std::ffi::c_int;
 use std::sync::{Arc, OnceLock};
 
@@ -21,7 +21,7 @@ extern "C" fn ncclCommWindowRegister(
     flags: c_int,
 ) -> Status {
     guard("ncclCommWindowRegister", || {
-        let (member, window) = (comm.share()?, window.write("window", Opaque::NULL)?);
+        let window = window.write("window", Opaque::NULL)?;
         if flags & !COLL_SYMMETRIC != 0 {
             return Err(arguments::unknown("flags", flags, "NCCL_WIN value"));
         }
@@ -30,10 +30,7 @@ extern "C" fn ncclCommWindowRegister(
         }
         let part =
             allocation_of(buffer).map(|(memory, offset)| (memory, offset..offset.saturating_add(bytes)));
-        let made = Arc::new(OnceLock::new());
-        let for_later = made.clone();
-        group::meet(comm, move || Ok(_ = for_later.set(member.gpu_window(part)?)))?;
-        *window = Opaque(WINDOWS.add(comm, || Ok(made))? as usize);
+        *window = WINDOWS.make_together(comm, move |communicator| communicator.gpu_window(part))?;
         Ok(())
     })
 }

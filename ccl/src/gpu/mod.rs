@@ -49,7 +49,7 @@ enum Route {
     /// Kernels write to each other's memory.
     Mesh(Meshed),
     /// The host runs them, piece by piece in pinned memory.
-    Relay(Relayed),
+    Relay(Box<Relayed>),
 }
 
 /// Calls on one communicator that are launched together.
@@ -66,7 +66,7 @@ impl Attachment {
     pub fn new(host: &Communicator, device: &Device) -> Result<Self> {
         let route = match Meshed::new(&host.executor, device)? {
             Some(mesh) => Route::Mesh(mesh),
-            None => Route::Relay(Relayed::new(host, device)?),
+            None => Route::Relay(Relayed::new(host, device)?.into()),
         };
         Ok(Self { device: device.clone(), executor: host.executor.clone(), route })
     }
