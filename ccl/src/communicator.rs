@@ -272,7 +272,8 @@ impl Communicator {
     ///
     /// # Safety
     /// The stream must be live and on this communicator's GPU. The terms of [`Call::from_raw`] must hold until
-    /// the stream has run the call.
+    /// the stream has run the call. If any rank's buffer lies in a [window](crate::gpu::Window) that this rank drops,
+    /// the call must have been enqueued before, and its replays must have ended.
     pub unsafe fn enqueue(&self, call: Call, stream: StreamHandle) -> Result<()> {
         let (gpu, mut batch) = (self.attachment()?, Batch::default());
         gpu.add(&mut batch, &call, stream)?;

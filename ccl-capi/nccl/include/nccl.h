@@ -225,8 +225,8 @@ typedef struct ncclWindow_vidmem *ncclWindow_t;
  * that does. Buffers may have any length and alignment. Only those from ncclMemAlloc() are then read where they lie. */
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags);
 
-/** Waits for this rank's calls outside graphs, and ends its window. From then on, no rank that still has the window
- * may use its buffer in a call, and no graph that did may be replayed. */
+/** Waits for this rank's calls outside graphs, and ends its window. It must have enqueued every call in which any
+ * rank's buffer lies in the window, and the replays of such calls must have ended. */
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
 
 /** @}

@@ -225,6 +225,10 @@ impl Driver for Cuda {
         self.place(allocation, bytes, &[self.description.ordinal])
     }
 
+    unsafe fn unmap(&self, memory: usize, bytes: usize) -> Result<()> {
+        within!(self, cuMemUnmap(memory as _, bytes))
+    }
+
     fn new_stream(&self) -> Result<usize> {
         Ok(within!(self, cuStreamCreate(-> _, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))? as usize)
     }
@@ -241,9 +245,10 @@ impl Driver for Cuda {
             Kind::ImportedMemory => within!(self, cuIpcCloseMemHandle(handle as _)),
             // Unmapping doesn't wait for kernels, as freeing does.
             Kind::ShareableMemory(bytes) => {
-                within!(self, cuCtxSynchronize()).and(self.unplace(handle as _, bytes))
+                self.wait_for_all().and_then(|()| self.unplace(handle as _, bytes))
             }
             Kind::MappedMemory(bytes) => self.unplace(handle as _, bytes),
+            Kind::Addresses(bytes) => within!(self, cuMemAddressFree(handle as _, bytes)),
             Kind::Stream => within!(self, cuStreamDestroy_v2(handle as _)),
             Kind::Event => within!(self, cuEventDestroy_v2(handle as _)),
             Kind::Graph => within!(self, cuGraphExecDestroy(handle as _)),
@@ -274,6 +279,10 @@ impl Driver for Cuda {
 
     unsafe fn follow(&self, stream: usize, event: usize) -> Result<()> {
         within!(self, cuStreamWaitEvent(stream as _, event as _, 0))
+    }
+
+    fn wait_for_all(&self) -> Result<()> {
+        within!(self, cuCtxSynchronize())
     }
 
     unsafe fn wait_for_stream(&self, stream: usize) -> Result<()> {

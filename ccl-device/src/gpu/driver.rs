@@ -28,6 +28,8 @@ pub enum Kind {
     /// With its length.
     ShareableMemory(usize),
     MappedMemory(usize),
+    /// What is left of that once it has been unmapped.
+    Addresses(usize),
     Stream,
     Event,
     Graph,
@@ -58,6 +60,7 @@ pub trait Driver: Send + Sync {
     fn allocate_shareable(&self, bytes: usize) -> Result<usize>;
     unsafe fn share(&self, memory: usize) -> Result<OwnedFd>;
     fn map(&self, shared: BorrowedFd, bytes: usize) -> Result<usize>;
+    unsafe fn unmap(&self, memory: usize, bytes: usize) -> Result<()>;
 
     fn new_stream(&self) -> Result<usize>;
     fn new_event(&self, is_timed: bool) -> Result<usize>;
@@ -68,6 +71,8 @@ pub trait Driver: Send + Sync {
     unsafe fn launch(&self, stream: usize, kernel: Kernel, program: &Program, blocks: usize) -> Result<()>;
     unsafe fn record(&self, stream: usize, event: usize) -> Result<()>;
     unsafe fn follow(&self, stream: usize, event: usize) -> Result<()>;
+    /// Waits for all of this process's work on the GPU.
+    fn wait_for_all(&self) -> Result<()>;
     unsafe fn wait_for_stream(&self, stream: usize) -> Result<()>;
     unsafe fn wait_for_event(&self, event: usize) -> Result<()>;
     unsafe fn time_between(&self, earlier: usize, later: usize) -> Result<Duration>;

@@ -9,9 +9,9 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// Memory on a GPU. Freeing it waits for all of that GPU's kernels, so ranks that share one must not drop any
-/// while a peer's call waits for them.
+/// while a peer's call waits for them. Nor may any stream be capturing.
 pub struct Memory {
-    owned: Owned,
+    pub(super) owned: Owned,
     bytes: usize,
 }
 
@@ -121,6 +121,18 @@ impl Memory {
         let Kind::ShareableMemory(length) = self.owned.kind else { return Ok(None) };
         // SAFETY: the memory is live.
         Ok(Some((unsafe { self.owned.driver().share(self.owned.handle) }?.into(), length)))
+    }
+
+    /// Lets go of mapped memory but keeps its addresses, so that a late read faults and can't find other data.
+    pub(super) fn retire(self) -> Owned {
+        let mut owned = self.owned;
+        if let Kind::MappedMemory(bytes) = owned.kind
+            // SAFETY: it is live, and nothing else names it.
+            && unsafe { owned.driver().unmap(owned.handle, bytes) }.is_ok()
+        {
+            owned.kind = Kind::Addresses(bytes);
+        }
+        owned
     }
 
     /// Lets other ranks import it, for as long as it lives.

@@ -4,8 +4,8 @@
 //! of the kernel uses one channel. Collectives have some channels, and messages the others.
 
 use super::driver::Kernel;
+use super::launcher::Launcher;
 use super::layout::{self, DEPTH, Header, MAILBOX_BYTES, MAX_PEERS, PORT_BYTES, Status};
-use super::order::Order;
 use super::pinned::Pinned;
 use super::program::Packer;
 use super::window::Windows;
@@ -62,7 +62,7 @@ impl Geometry {
 /// Launches one peer's calls.
 pub struct Mesh {
     packer: Packer,
-    order: Order,
+    launcher: Launcher,
     monitor: Arc<Monitor>,
     stamps: Option<Arc<Pinned<layout::Stamps>>>,
     _mailboxes: Vec<Arc<Memory>>,
@@ -92,7 +92,7 @@ impl Mesh {
         header.status = status.address();
         Ok(Self {
             packer: Packer { header, geometry, borrowers, windows: Windows::default() },
-            order: Order::new(device)?,
+            launcher: Launcher::new(device)?,
             monitor: Arc::new(Monitor(status)),
             stamps: None,
             _mailboxes: mailboxes,
@@ -127,9 +127,9 @@ impl Mesh {
         self.packer.windows.shares(key)
     }
 
-    /// Takes a window out of use. The calls that have used it must be over before it is dropped.
-    pub fn close_window(&mut self, key: WindowKey) -> Option<Window> {
-        self.packer.windows.close(key)
+    /// Waits for the launches that were not captured, and ends a window. Returns the memory of its part.
+    pub fn close_window(&mut self, key: WindowKey) -> Result<Option<Arc<Memory>>> {
+        self.wait().map(|()| self.packer.windows.close(key))
     }
 
     /// The host's view of this mesh's kernels.
@@ -152,12 +152,12 @@ impl Mesh {
             (!queues.is_empty()).then(|| self.packer.pack(&mut queues))
         });
         // SAFETY: this function has the same terms.
-        unsafe { self.order.launch(streams, Kernel::Collective, programs) }.map(drop)
+        unsafe { self.launcher.launch(streams, Kernel::Collective, programs) }.map(drop)
     }
 
     /// Waits for the launches that were not captured.
     pub fn wait(&self) -> Result<()> {
-        self.order.wait()
+        self.launcher.wait()
     }
 }
 

@@ -6,10 +6,10 @@
 mod cuda;
 mod driver;
 mod kernel;
+mod launcher;
 mod layout;
 mod memory;
 mod mesh;
-mod order;
 mod pinned;
 mod program;
 mod relay;

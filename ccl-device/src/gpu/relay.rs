@@ -5,8 +5,8 @@
 //! with the launch, so the host keeps nothing for it.
 
 use super::driver::Kernel;
+use super::launcher::Launcher;
 use super::layout::{DESKS, Desk, Envelope, Hatch, ORDERS, Program};
-use super::order::Order;
 use super::pinned::Pinned;
 use super::{Device, Memory, Owned, StreamHandle};
 use bytemuck::Zeroable;
@@ -22,7 +22,7 @@ const ORDER_BYTES: usize = 256 << 10;
 /// The side that launches.
 pub struct Relay {
     envelope: Envelope,
-    order: Order,
+    launcher: Launcher,
     _switch: Switch,
     _counters: Memory,
 }
@@ -69,7 +69,10 @@ impl Relay {
             next_part: None,
             has_mixed_letters: false,
         };
-        Ok((Self { envelope, order: Order::new(device)?, _switch: switch, _counters: counters }, porter))
+        Ok((
+            Self { envelope, launcher: Launcher::new(device)?, _switch: switch, _counters: counters },
+            porter,
+        ))
     }
 
     /// Has the porter get `letter`, which is not empty, after the earlier work of all `streams`. Their later work waits
@@ -90,12 +93,12 @@ impl Relay {
             (program, DESKS)
         });
         // SAFETY: the envelope names live memory, and the caller vouches for the streams.
-        unsafe { self.order.launch(streams, Kernel::Relay, programs) }
+        unsafe { self.launcher.launch(streams, Kernel::Relay, programs) }
     }
 
     /// Waits for the launches that were not captured.
     pub fn wait(&self) -> Result<()> {
-        self.order.wait()
+        self.launcher.wait()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Memory that the peers of a mesh have mapped, so that they read it where it lies.
 
-use super::Memory;
 use super::layout::MAX_PEERS;
+use super::{Memory, Owned};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,6 +28,7 @@ pub struct WindowKey {
 pub struct Windows {
     open: BTreeMap<WindowKey, Window>,
     opened: u64,
+    retired: Vec<Owned>,
 }
 
 impl Windows {
@@ -43,8 +44,11 @@ impl Windows {
         self.open.get(&key).is_some_and(|window| window.distances.iter().any(Option::is_some))
     }
 
-    pub fn close(&mut self, key: WindowKey) -> Option<Window> {
-        self.open.remove(&key)
+    /// Returns the memory of its part.
+    pub fn close(&mut self, key: WindowKey) -> Option<Arc<Memory>> {
+        let Window { part, mappings, .. } = self.open.remove(&key)?;
+        self.retired.extend(mappings.into_iter().map(Memory::retire));
+        part.map(|(memory, _)| memory)
     }
 
     /// The distance of `start` for each peer that can read so many bytes there. Of windows that overlap, only the
@@ -54,5 +58,15 @@ impl Windows {
         let (memory, part) = window.part.as_ref()?;
         let offset = start - memory.address().addr();
         (offset + bytes <= part.end).then(|| window.distances.map(|it| Some(it?.wrapping_add(offset as u64))))
+    }
+}
+
+impl Drop for Windows {
+    /// A graph's replay may still be reading the peers' parts, and unmapping doesn't wait for it.
+    fn drop(&mut self) {
+        let mapping = self.open.values().flat_map(|window| &window.mappings).next();
+        if mapping.is_some_and(|mapping| mapping.owned.driver().wait_for_all().is_err()) {
+            std::mem::forget(std::mem::take(&mut self.open));
+        }
     }
 }

@@ -47,8 +47,10 @@ impl Meshed {
         let geometry = Geometry::new(&gpus);
         let mailbox = Arc::new(device.allocate(geometry.mailbox_bytes())?);
         let exports: Vec<Export> = executor.gather_all(mailbox.export()?)?;
-        let mesh = Mesh::new(device, geometry, executor.rank, &exports);
-        // No rank may free its mailbox before all have imported it.
+        let mesh = Mesh::new(device, geometry, executor.rank, &exports).and_then(|mut mesh| {
+            Ok((executor.tracer.has_file().then(|| mesh.stamp(device)).transpose()?, mesh))
+        });
+        // No rank may free its mailbox before all have imported it, or launch while a thread on its GPU allocates.
         let unable = executor.gather_all(u8::from(mesh.is_err()))?.iter().position(|&it| it != 0);
         if let Some(unable) = unable {
             if let Err(error) = &mesh
@@ -62,8 +64,8 @@ impl Meshed {
             drop(mesh);
             return executor.run(&Call::barrier()).map(|()| None);
         }
-        let mut mesh = mesh?;
-        let timing = executor.tracer.has_file().then(|| timing::start(executor.clone(), mesh.stamp(device)?));
+        let (stamps, mesh) = mesh?;
+        let timing = stamps.map(|stamps| timing::start(executor.clone(), stamps));
         Ok(Some(Self {
             executor: executor.clone(),
             selection: Selection::for_gpus(&executor.topology, &executor.settings.overrides),

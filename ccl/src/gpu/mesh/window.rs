@@ -5,7 +5,7 @@ use crate::Communicator;
 use crate::gpu::{Memory, Route};
 use crate::window::keep_trying;
 use bytemuck::{Pod, Zeroable};
-use ccl_core::{Error, Result};
+use ccl_core::{Error, LogLevel, Result};
 use ccl_device::gpu::{self, Device, MAX_PEERS, Mesh, WindowKey};
 use ccl_transport::heap::courier::{self, Address, Mailbox, Seal};
 use std::ops::Range;
@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 /// One rank's part of some GPU memory that all ranks have [registered](Communicator::gpu_window).
 ///
-/// Each rank drops it alone, before or after the communicator. That waits for the rank's calls outside graphs. From
-/// then on, no rank that still has the window may use its part in a call, and no graph that did may be replayed.
+/// Each rank drops it alone, before or after the communicator. That waits for the rank's calls outside graphs.
+/// [`Communicator::enqueue`] says which calls must have been made by then.
 pub struct Window(Option<Open>);
 
 struct Open {
@@ -60,7 +60,10 @@ impl Meshed {
     fn open_window(&self, device: &Device, part: Option<(Arc<Memory>, Range<usize>)>) -> Result<Open> {
         let executor = &*self.executor;
         let (mailbox, seal) = (Mailbox::open()?, courier::seal()?);
-        let shared = part.as_ref().map(|(memory, _)| memory.share()).transpose()?.flatten();
+        let warn = |error: &_| {
+            executor.log.write(LogLevel::Warn, format_args!("a window will be sent as copies: {error}"))
+        };
+        let shared = part.as_ref().and_then(|(memory, _)| memory.share().inspect_err(warn).ok()?);
         let bytes = shared.as_ref().map_or(0, |&(_, bytes)| bytes);
         let offers = executor.gather_all(Offer { address: mailbox.address, seal, bytes })?;
 
@@ -76,9 +79,8 @@ impl Meshed {
                 wanting.pop();
             }
             while let Some((file, seal)) = mailbox.receive()? {
-                // A rank whose memory can't be mapped sends copies, as it does outside a window.
                 if let Some(peer) = missing.extract_if(.., |&mut peer| offers[peer].seal == seal).next()
-                    && let Ok(mapping) = device.map(&file, offers[peer].bytes)
+                    && let Ok(mapping) = device.map(&file, offers[peer].bytes).inspect_err(warn)
                 {
                     mapped[peer] = [1, lock(&self.mesh).distance_to(&mapping)];
                     mappings.push(mapping);
@@ -107,11 +109,7 @@ impl Window {
 impl Drop for Open {
     fn drop(&mut self) {
         let Some(mesh) = self.mesh.upgrade().filter(|_| process::id() == self.process) else { return };
-        let mut mesh = lock(&mesh);
-        // After an error the driver runs nothing more.
-        _ = mesh.wait();
-        let window = mesh.close_window(self.key);
-        // Freeing may wait for a peer, which may wait for a call that another thread has yet to launch.
-        drop((mesh, window));
+        // Freeing the part may wait for a peer, and that for another thread's launch. So it comes after the lock.
+        let _part = lock(&mesh).close_window(self.key);
     }
 }

@@ -45,10 +45,11 @@ struct Shared {
 impl Relayed {
     /// All ranks call it together.
     pub fn new(host: &Communicator, device: &Device) -> Result<Self> {
-        let (owner, carrier, staging) =
-            (host.executor.clone(), host.duplicate(None)?, Staging::new(host.size()));
-        owner.roster.pair_with(&carrier.executor.roster);
+        let staging = Staging::new(host.size());
+        // Allocating may wait for a kernel of a rank on the same GPU, so it comes before the ranks last meet.
         let (relay, porter) = Relay::new(device, staging.bytes())?;
+        let (owner, carrier) = (host.executor.clone(), host.duplicate(None)?);
+        owner.roster.pair_with(&carrier.executor.roster);
         let switch = porter.switch().clone();
         let shared =
             Arc::new(Shared { owner, carrier, switch, expected: 0.into(), is_captured: false.into() });

@@ -46,9 +46,11 @@ pub fn run(shared: &Shared, mut porter: Porter, staging: &Staging) -> Porter {
 }
 
 impl Shared {
-    fn check(&self) -> Result<()> {
-        self.check_overlap()?;
-        self.owner.check_failure()
+    /// Returns whether the kernels have been stopped with no failure, as when the communicator is dropped.
+    fn check(&self) -> Result<bool> {
+        // A failure comes before its stop, so it is looked for afterwards.
+        let is_stopped = self.switch.is_stopped();
+        self.check_overlap().and(self.owner.check_failure()).map(|()| is_stopped)
     }
 
     fn backoff(&self) -> Backoff {
@@ -60,12 +62,10 @@ impl Shared {
         loop {
             if let Some(letter) = porter.take_letter() {
                 _ = self.expected.try_update(Relaxed, Relaxed, |it| it.checked_sub(1));
-                return self.check().map(|()| Some(letter));
+                return self.check().map(|_| Some(letter));
             }
             if has_slept || !backoff.pause() {
-                let is_stopped = self.switch.is_stopped();
-                self.check()?;
-                if is_stopped {
+                if self.check()? {
                     return Ok(None);
                 }
                 thread::park_timeout(match self.expected.load(Relaxed) {
@@ -104,9 +104,7 @@ impl Shared {
             if has_moved {
                 backoff = self.backoff();
             } else if !backoff.pause() {
-                let is_stopped = self.switch.is_stopped();
-                self.check()?;
-                if is_stopped {
+                if self.check()? {
                     return Err(destroyed_during(&self.owner, "a GPU call"));
                 }
                 // Waiting for one call advances them all, but the other lanes go on only afterwards.

@@ -5,7 +5,7 @@ use super::layout::Program;
 use super::{Device, Event, StreamHandle};
 use ccl_core::Result;
 
-pub struct Order {
+pub struct Launcher {
     /// After the latest launch outside any capture, and after the latest within one.
     latest: [Latest; 2],
 }
@@ -16,7 +16,7 @@ struct Latest {
     place: Option<(StreamHandle, Option<u64>)>,
 }
 
-impl Order {
+impl Launcher {
     pub fn new(device: &Device) -> Result<Self> {
         let latest = || device.event(false).map(|event| Latest { event, place: None });
         Ok(Self { latest: [latest()?, latest()?] })
