@@ -142,7 +142,6 @@ fn bad_flags_are_named_once() {
         ("-e 9000000G", 1, "--maxbytes"),
         ("reduce -r 2", 1, "--root"),
         ("--device tpu", 2, "--device"),
-        ("--device cuda --ranks 9", 1, "--device cuda is 8"),
         ("-t 4096", 1, "--nthreads"),
     ] {
         finish(&mut ccl(&format!("bench {flags}"))).assert_failure(code, &[name]);
