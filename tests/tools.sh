@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Deadlines and installation, for the test scripts. Several of those may install at once.
+# Deadlines, installation and building, for the test scripts. Several of those may install at once.
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-$(dirname "${BASH_SOURCE[0]}")/../target}")
 readonly target deadline=${TEST_DEADLINE:-900}
@@ -67,4 +67,17 @@ install_python_packages() {
 install_from_conda() {
     fill "$1" alone conda limited \
         micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@" >/dev/null
+}
+
+# A library gets the features that the selected packages ask for. So these two select all, and find nearly everything
+# built by `cargo nextest`. The first needs the PATH that that had, or else PyO3 is built again.
+build_programs() {
+    limited cargo build --locked --workspace --lib --bins --examples
+}
+
+# test_program PACKAGE NAME: builds a test, and prints its path.
+test_program() {
+    install_packages jq
+    limited cargo test --locked --workspace --test "$2" --no-run --message-format=json-render-diagnostics |
+        jq --raw-output --arg package "/$1#" 'select(.package_id // "" | contains($package)).executable // empty'
 }
