@@ -50,7 +50,7 @@ static void bad_arguments(void) {
     FAILS(ncclCommInitRank(&comm, -1, id, 0), ncclInvalidArgument, "nranks is -1");
     FAILS(ncclCommInitRank(NULL, 1, id, 0), ncclInvalidArgument, "is NULL");
     FAILS(ncclCommInitRankScalable(&comm, 1, 0, 0, &id, NULL), ncclInvalidArgument, "id_count is 0");
-    FAILS(ncclCommInitAll(&comm, 9, NULL), ncclInvalidArgument, "count is 9");
+    FAILS(ncclCommInitAll(&comm, 1025, NULL), ncclInvalidArgument, "count is 1025");
     FAILS(ncclCommInitAll(NULL, 2, NULL), ncclInvalidArgument, "comms is NULL");
     FAILS(ncclCommShrink(NULL, NULL, 0, &comm, NULL, 2), ncclInvalidArgument, "flags is 2");
     FAILS(ncclCommShrink(NULL, NULL, 0, &comm, NULL, NCCL_SHRINK_ABORT), ncclInvalidArgument, "comm is NULL");
