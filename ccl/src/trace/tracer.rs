@@ -163,12 +163,10 @@ impl Tracer {
         }
     }
 
-    /// Records a call that another thread or a GPU has run to its end, or has failed, at `time`.
-    pub fn witness(&self, entry: &mut Entry, has_succeeded: bool, time: u64) {
+    /// Records how a call stood at `time`. It takes no part in this thread's own reckoning, so a GPU may have run it.
+    pub fn witness(&self, entry: &mut Entry, time: u64, fate: Flags) {
         let Some(seat) = &self.seat else { return };
-        let call =
-            entry.record(time, if has_succeeded { Flags::empty() } else { Flags::FAILED }, &self.attention);
-        file::write(seat.file, |writer| writer.call(seat.member, &call));
+        file::write(seat.file, |writer| writer.call(seat.member, &entry.record(time, fate, &self.attention)));
     }
 
     /// Puts what this thread has recorded where it outlives the process.
@@ -202,11 +200,8 @@ impl Tracer {
     }
 
     fn note(&self, entry: &mut Entry, time: u64, fate: Flags) {
-        let Some(seat) = &self.seat else { return };
-        file::write(seat.file, |writer| {
-            writer.call(seat.member, &entry.record(time, fate, &self.attention));
-            writer.flush();
-        });
+        self.witness(entry, time, fate);
+        self.flush();
     }
 }
 

@@ -6,7 +6,7 @@
 use super::background::{Background, Shift};
 use crate::executor::Executor;
 use crate::job::Job;
-use crate::trace::{Entry, Facts, now};
+use crate::trace::{Entry, Facts, Flags, now};
 use ccl_core::{Algorithm, Collective, LogLevel, Result};
 use ccl_device::gpu::{Overrun, Stamp, Stamps};
 use std::collections::VecDeque;
@@ -103,7 +103,8 @@ impl Recorder<'_> {
             while let Some((mut sighting, end, has_succeeded)) =
                 ended.pop_front_if(|(it, ..)| is_last || time >= it.seen + HINDSIGHT)
             {
-                tracer.witness(self.entry(&mut sighting), has_succeeded, self.clock.on_host(end));
+                let fate = if has_succeeded { Flags::empty() } else { Flags::FAILED };
+                tracer.witness(self.entry(&mut sighting), self.clock.on_host(end), fate);
             }
             // Calls are numbered as their entries are made, so those that ended before this one began must be out.
             for sighting in running.iter_mut().filter(|it| time >= it.seen + 2 * HINDSIGHT) {

@@ -73,7 +73,7 @@ impl Relayed {
         // SAFETY: the caller vouches for the streams.
         if unsafe { self.relay().launch(streams, letter.words()) }? {
             self.shared.is_captured.store(true, Relaxed);
-            _ = self.shared.expected.try_update(Relaxed, Relaxed, |it| (it > 0).then(|| it - 1));
+            self.shared.expect_one_less();
         }
         Ok(())
     }
@@ -107,6 +107,10 @@ impl Relayed {
 }
 
 impl Shared {
+    fn expect_one_less(&self) {
+        _ = self.expected.try_update(Relaxed, Relaxed, |it| it.checked_sub(1));
+    }
+
     fn check_overlap(&self) -> Result<()> {
         // Kernels that were stopped leave behind what looks the same.
         let has_overlapped = self.switch.has_overlapped() && !self.switch.is_stopped();

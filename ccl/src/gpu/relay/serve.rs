@@ -58,13 +58,13 @@ impl Shared {
     }
 
     fn await_letter(&self, porter: &mut Porter) -> Result<Option<Vec<u64>>> {
-        let (mut backoff, mut has_slept) = (self.backoff(), false);
+        let mut backoff = self.backoff();
         loop {
             if let Some(letter) = porter.take_letter() {
-                _ = self.expected.try_update(Relaxed, Relaxed, |it| it.checked_sub(1));
+                self.expect_one_less();
                 return self.check().map(|_| Some(letter));
             }
-            if has_slept || !backoff.pause() {
+            if !backoff.pause() {
                 if self.check()? {
                     return Ok(None);
                 }
@@ -75,7 +75,6 @@ impl Shared {
                     }
                     0 => TICK,
                 });
-                has_slept = true;
             }
         }
     }
